@@ -146,7 +146,7 @@ def _covers(strength: float, seed: int) -> tuple[float, bool]:
     n, table = SIZES[0], {"age": everyone.table["age"][: SIZES[0]]}
     study = study_of(cohorts.Sample(everyone.pool, everyone.scans[:n], everyone.is_patient[:n], table), seed, 0)
     others = cohort_of(everyone.pool, everyone.scans[n:], everyone.is_patient[n:], pd.DataFrame())
-    model = run_job(study, Job(0)).model
+    model = run_job(study, Job(0)).models[study.analyses[0].primary.title]
     assert model is not None
     truth = auc(model.scores(others, np.arange(len(others.people))), everyone.is_patient[n:].astype(int))[0]
     low, high = cross_validated(study).estimates["auc"].interval

@@ -8,6 +8,7 @@ from scipy import ndimage
 
 from benchmarks import measure
 from bidsapp.arrays import Array
+from bidsapp.atlases.builtin import aal_on_common_grid
 from bidsapp.atlases.templates import COMMON_GRID
 from bidsapp.evaluation.similarity import Scaling, same_people
 from bidsapp.evaluation.sketches import recognise, remember
@@ -15,7 +16,6 @@ from bidsapp.features.connectome import log_covariance_without_global_signal, po
 from bidsapp.features.moments import RegionMoments
 from bidsapp.io.images import read_volume
 from bidsapp.io.tables import read_matrix
-from bidsapp.modalities.grey_matter import atlas_labels
 from bidsapp.settings import MomentOrders
 
 Line = tuple[str, str, str]
@@ -76,7 +76,7 @@ def abide(context: measure.Context) -> Iterator[Line]:
 def ixi(context: measure.Context) -> Iterator[Line]:
     folder, rng = context.abide.parent / "ixi", np.random.default_rng(0)
     people = pd.read_csv(folder / "participants.tsv", sep="\t")
-    moments = RegionMoments(atlas_labels(), float(COMMON_GRID.zooms[0]), ("pct",), MomentOrders())
+    moments = RegionMoments(aal_on_common_grid(), float(COMMON_GRID.zooms[0]), ("pct",), MomentOrders())
     first: list[Array] = []
     second: list[Array] = []
     for label in people.participant_id:

@@ -14,6 +14,7 @@ from isal import igzip
 from benchmarks import inputs, measure
 from benchmarks.group_ratios import first_fold
 from benchmarks.measure import ELMWAVE, Context, Usage, duration, fastest, run
+from bidsapp.atlases.builtin import aal_on_common_grid
 from bidsapp.atlases.templates import COMMON_GRID, tissue_priors
 from bidsapp.evaluation import splits
 from bidsapp.evaluation.cohort import Cohort
@@ -25,7 +26,6 @@ from bidsapp.group.summary import summarise
 from bidsapp.io.files import write_file
 from bidsapp.io.tables import read_matrix
 from bidsapp.io.tsv import matrix_bytes, table_bytes
-from bidsapp.modalities.grey_matter import atlas_labels
 from bidsapp.registry import CLASSIFIERS, MOMENT_FAMILIES, SELECTORS
 from bidsapp.settings import MomentOrders
 
@@ -54,7 +54,7 @@ def methods(context: Context) -> Iterator[Row]:
     for name in CLASSIFIERS:
         fits = [partial(Trainer(view, y, 2, config, 0).fit, "dp", name) for view, y in folds]
         yield _at_both_sizes(f"`{name}`: one fold, tuned, after `dp`", fastest(*fits, rounds=2))
-    machine = RegionMoments(atlas_labels(), float(COMMON_GRID.zooms[0]), MOMENT_FAMILIES, MomentOrders())
+    machine = RegionMoments(aal_on_common_grid(), float(COMMON_GRID.zooms[0]), MOMENT_FAMILIES, MomentOrders())
     projections = machine.project(tissue_priors().grey)
     for family in MOMENT_FAMILIES:
         yield (

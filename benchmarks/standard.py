@@ -23,3 +23,8 @@ def standard_scores(series: list[Array], y: Array, train: Array, test: Array) ->
         features = measure.fit_transform([series[row] for row in train])
         model = LogisticRegression(max_iter=1000).fit(features, y[train])
         return model.decision_function(measure.transform([series[row] for row in test]))
+
+
+def standard_on_files(root: Path, people: list[str], y: list[int], train: list[int], test: list[int]) -> Array:
+    """The same from plain lists, under which the benchmarks keep its result: a fold takes a quarter of a minute."""
+    return standard_scores(series_of(root, np.array(people)), np.array(y), np.array(train), np.array(test))

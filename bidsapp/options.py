@@ -103,7 +103,7 @@ def build_parser() -> Parser:
     add(
         "bids_dir",
         type=Path,
-        help="a raw dataset with derivatives/, an fMRIPrep folder, or regional time series",
+        help="a raw dataset with derivatives/, an fMRIPrep folder, FreeSurfer's subjects, or regional time series",
     )
     add("output_dir", type=Path, help="where results go; the same folder for both levels")
     add(
@@ -164,6 +164,13 @@ def _add_participant_options(parser: Parser) -> None:
         metavar="DIR",
         help="the input derivative, if it is not found under BIDS_DIR",
     )
+    add(
+        "--freesurfer-dir",
+        "--fs-subjects-dir",
+        type=Path,
+        metavar="DIR",
+        help="subjects of FreeSurfer or FastSurfer (default: those that fMRIPrep left)",
+    )
     add("--task", "--task-id", "-t", type=_label("task"), help="task to use (default: rest, or the only one)")
     add("--space", type=_label("space"), help=f"template space (default: {', else '.join(registry.SPACES)})")
     add("--bids-filter-file", type=Path, metavar="FILE", help="JSON that narrows the scans, as for fMRIPrep")
@@ -214,6 +221,13 @@ def _add_participant_options(parser: Parser) -> None:
 def _add_group_options(parser: Parser) -> None:
     add = parser.add_argument_group("group level").add_argument
     add(
+        "--measures",
+        **_MANY,
+        type=Path,
+        metavar="FILE",
+        help="tables of people × numbers, such as regional volumes or PET ratios; they need no participant run",
+    )
+    add(
         "--participants-file",
         type=Path,
         metavar="FILE",
@@ -235,7 +249,7 @@ def _add_group_options(parser: Parser) -> None:
         "--features",
         **_MANY,
         metavar="FAMILY",
-        help=f"{', '.join(registry.FAMILIES)}, fused; narrow as in embedding:Networks32 or moments:pct",
+        help=f"{', '.join([*registry.STACKS, *registry.FAMILIES])}; narrow as in embedding:Networks32 or table:STEM",
     )
     selectors = [*registry.SELECTORS, registry.NO_SELECTOR]
     classifiers = list(registry.CLASSIFIERS)

@@ -9,10 +9,10 @@ MOST_DAYS_APART = 180  # scans and diagnoses this close belong to one visit
 
 @dataclass(frozen=True, order=True)
 class Modality:
-    """One kind of scan."""
+    """One kind of scan, or one table of measures."""
 
     name: str
-    datatype: str  # BIDS's name for its folder
+    datatype: str  # its results' folder, by BIDS's name if it has one; empty for a table
     confounds: tuple[str, ...]  # its quality measures that a verdict on it allows for
     identifying_family: str  # the one in which people differ most from each other
     is_anatomy: bool  # it may be undated or merged from several visits, and then joins another scan's visit
@@ -21,6 +21,11 @@ class Modality:
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def features(self) -> str:
+        """The value of --features that takes all its blocks."""
+        return self.name.lower().replace(" ", "-") if self.datatype else self.name
 
     def load(self) -> Any:
         """The loader's class."""
@@ -39,7 +44,22 @@ FMRI = Modality(
 GREY_MATTER = Modality(
     "grey matter", "anat", (), "moments", is_anatomy=True, loader="bidsapp.modalities.grey_matter:GreyMatterLoader"
 )
-MODALITIES = (FMRI, GREY_MATTER)
+FREESURFER = Modality(
+    "FreeSurfer",
+    "freesurfer",
+    (),
+    "freesurfer",
+    is_anatomy=True,
+    loader="bidsapp.modalities.freesurfer:FreeSurferLoader",
+)
+MODALITIES = (FMRI, GREY_MATTER, FREESURFER)  # those of the participant level
+TABLE, HIPPOCAMPUS = "table", "hippocampus"  # the families that the group level makes
+
+
+def table_modality(stem: str) -> Modality:
+    """That of one file of --measures. Each is a modality of its own, since each covers other people."""
+    return Modality(f"{TABLE}:{stem}", "", (), TABLE, is_anatomy=True, loader="")
+
 
 # In order of preference, except that any format with fMRI goes before one without.
 READERS = {
@@ -53,11 +73,28 @@ FAMILIES = {
     "edges": "bidsapp.features.connectivity:Edges",
     "logcov": "bidsapp.features.connectivity:LogCovariance",
     "gsrcov": "bidsapp.features.connectivity:ResidualCovariance",
+    "ampcov": "bidsapp.features.connectivity:AmplitudeCovariance",
     "embedding": "bidsapp.features.embedding:Embedding",
     "moments": "bidsapp.features.moments:Moments",
+    "volumes": "bidsapp.features.morphometry:Volumes",
+    "voxels": "bidsapp.features.morphometry:Voxels",
+    "freesurfer": "bidsapp.features.freesurfer:FreeSurfer",
+    TABLE: "bidsapp.features.measures:TableOfMeasures",
+    HIPPOCAMPUS: "bidsapp.features.measures:Hippocampus",
 }
 # The primary pipeline's families are listed, so that registering another never changes it.
-FUSED, FUSED_FAMILIES = "fused", ("edges", "logcov", "gsrcov", "embedding", "moments")
+FUSED_FAMILIES = (
+    *("edges", "logcov", "gsrcov", "ampcov", "embedding"),
+    *("moments", "volumes", "voxels", "freesurfer", TABLE, HIPPOCAMPUS),
+)
+FUSED, ANATOMY = "fused", "anatomy"
+# The values of --features that stack those of the families that belong to these modalities; None for all.
+STACKS = {
+    FUSED: None,
+    ANATOMY: (GREY_MATTER, FREESURFER),
+    FMRI.features: (FMRI,),
+    GREY_MATTER.features: (GREY_MATTER,),
+}
 # Records name these families' versions only from 2 on, as the first release's records name none.
 FIRST_FAMILIES = ("edges", "logcov", "gsrcov", "embedding", "moments")
 
@@ -99,6 +136,7 @@ CLASSIFIERS = {
 MOMENT_FAMILIES = ("rotational", "zernike", "pseudozernike", "pst", "pcet", "pct")
 CONNECTOME_ATLASES = ("HarvardOxford132", "Networks32", "Combined164")
 MOMENT_ATLAS = "AAL116"
+VOXEL_STEP = 2  # `voxels` takes every second voxel of the 2 mm grid
 SPACES = ("MNI152NLin6Asym", "MNI152NLin2009cAsym")  # in order of preference
 DENOISING = ("conn", "motion-tissue", "global-signal", "36p", "none")
 PRESETS = ("default", "connectome", "moments", "full")

@@ -134,6 +134,7 @@ class ParticipantSettings(Settings):
     """The participant level's options."""
 
     fmriprep_dir: Path | None = None
+    freesurfer_dir: Path | None = None
     task: str | None = None
     space: str | None = None
     bids_filter_file: Path | None = None
@@ -169,6 +170,7 @@ class ParticipantSettings(Settings):
 class GroupSettings(Settings):
     """The group level's options."""
 
+    measures: tuple[Path, ...] = ()
     participants_file: Path | None = None
     label_column: str | None = None
     contrast: tuple[str, ...] = ()

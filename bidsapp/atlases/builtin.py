@@ -7,8 +7,9 @@ import numpy as np
 from bidsapp.arrays import Array, Grid
 from bidsapp.atlases import regions
 from bidsapp.atlases.atlas import Atlas, Layer
-from bidsapp.atlases.templates import ATLAS_SPACE, brain_template, package_file
+from bidsapp.atlases.templates import ATLAS_SPACE, COMMON_GRID, brain_template, package_file
 from bidsapp.io.images import Image, read_volume
+from bidsapp.registry import VOXEL_STEP
 
 # The least probability at which a voxel belongs to a region.
 _CORTEX_PERCENT = 25
@@ -26,6 +27,18 @@ def aal_labels() -> tuple[tuple[str, ...], Array, Grid]:
     shift = np.eye(4)
     shift[1:3, 3] = -1  # this copy's header is a millimetre off SPM12's AAL in y and z
     return tuple(line.split()[1] for line in lines if line.strip()), labels, grid.moved(shift)
+
+
+@cache
+def aal_on_common_grid() -> Array:
+    """The AAL regions on the grid of the grey-matter maps: x × y × z, counted from 1."""
+    _, labels, grid = aal_labels()
+    return COMMON_GRID.resample(labels, grid, order=0)
+
+
+def aal_on_coarse_grid() -> Array:
+    """The same on the grid of `voxels`."""
+    return aal_on_common_grid()[::VOXEL_STEP, ::VOXEL_STEP, ::VOXEL_STEP]
 
 
 @cache

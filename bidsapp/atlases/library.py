@@ -22,11 +22,24 @@ def is_built_in(choice: str) -> bool:
     return choice.casefold() in _BY_FOLDED_NAME
 
 
+def is_file(choice: str) -> bool:
+    """Whether a value of --atlas names a user's image."""
+    return choice.endswith((".nii", ".nii.gz"))
+
+
+def atlas_identity(choice: str) -> str:
+    """A user's atlas is known by its content, wherever it is mounted."""
+    if is_built_in(choice):
+        return choice
+    atlas = load_atlas(choice)
+    return f"{atlas.name} {atlas.digest}"
+
+
 def load_atlas(choice: str) -> Atlas:
     """One value of --atlas."""
     if is_built_in(choice):
         return built_in(_BY_FOLDED_NAME[choice.casefold()])
-    if not choice.endswith((".nii", ".nii.gz")):
+    if not is_file(choice):
         raise UsageError(f"--atlas {choice} is no built-in atlas and no NIfTI file. {suggestion(choice, BUILT_IN)}")
     if not Path(choice).exists():
         raise MissingInputError(f"--atlas {choice} does not exist. Check the path, and in a container its mount.")

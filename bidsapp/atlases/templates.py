@@ -10,11 +10,12 @@ import numpy as np
 from bidsapp.arrays import Array, Grid
 from bidsapp.atlases.atlas import between
 from bidsapp.io.images import read_volume
-from bidsapp.registry import SPACES
+from bidsapp.registry import SPACES, VOXEL_STEP
 
 ATLAS_SPACE = SPACES[0]
 # All grey-matter maps are measured on this grid in the atlases' space, whatever their own resolution.
 COMMON_GRID = Grid.regular((81, 99, 84), 2.0, (-80, -116, -76))
+COARSE_GRID = Grid.regular((41, 50, 42), 2.0 * VOXEL_STEP, (-80, -116, -76))  # every second voxel of it
 
 
 def package_file(package: str, name: str) -> Path:

@@ -23,10 +23,12 @@ class FeatureBlock:
 
     family: FeatureFamily[Any]
     variant: str
-    values: Array  # people × edges, or people × regions × columns; NaN where a region is missing
+    values: Array  # people × edges or voxels, or people × regions × columns; NaN where a region is missing
     present: Array  # who has it
     regions: tuple[str, ...] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
+    head_sizes: Array | None = None  # mL or NaN, if each fold is to take them out of the values
+    region_of_voxel: Array | None = None  # counted from 0, if the features are voxels
 
     @property
     def name(self) -> str:
@@ -36,7 +38,7 @@ class FeatureBlock:
     @property
     def modality(self) -> Modality:
         """The kind of scan that it was made from."""
-        return self.family.modality
+        return self.family.modality_of(self.variant)
 
     @property
     def atlas(self) -> str:
@@ -54,14 +56,25 @@ class FeatureBlock:
         return FeatureTable(self.variant, self.by_region(self.values[0].ravel()), (), self.settings)
 
     def by_region(self, by_feature: Array) -> Array:
-        """From one value a feature, regions × columns. An edge stands in the rows of both its ends."""
+        """From one value a feature, regions × columns. An edge stands in the rows of both its ends.
+
+        Voxels make one row; see `of_each_region`.
+        """
         if self.family.layout is Layout.MATRIX:
             return squareform(by_feature, checks=False)
-        return by_feature.reshape(len(self.regions), -1)
+        return by_feature.reshape(len(self.regions) if self.region_of_voxel is None else 1, -1)
+
+    def of_each_region(self, by_feature: Array) -> list[Array]:
+        """From one value a feature, each region's values. Regions can differ in how many they have."""
+        if self.region_of_voxel is None:
+            return list(self.by_region(by_feature))
+        ends = np.cumsum(np.bincount(self.region_of_voxel, minlength=len(self.regions)))
+        return np.split(by_feature[np.argsort(self.region_of_voxel, kind="stable")], ends[:-1])
 
     def of(self, people: Array) -> "FeatureBlock":
         """The block of these rows alone."""
-        return replace(self, values=self.values[people], present=self.present[people])
+        head_sizes = None if self.head_sizes is None else self.head_sizes[people]
+        return replace(self, values=self.values[people], present=self.present[people], head_sizes=head_sizes)
 
 
 @dataclass(frozen=True)
@@ -74,7 +87,7 @@ class Cohort:
     covariates: pd.DataFrame  # floats and categoricals, with NaN for unknown
     blocks: Mapping[str, FeatureBlock]  # by name
     breathing_filtered: bool = False  # out of anyone's displacement
-    head_size_source: str = "none"  # the kind of intracranial volume that everyone's moments are divided by
+    head_size_source: str = "none"  # the kind of intracranial volume that everyone's maps are divided by
 
     def having(self, blocks: Iterable[str]) -> Array:
         """Who has all of these blocks."""

@@ -37,7 +37,7 @@ def _compare(first: Scored, second: Scored) -> Row:
     shared = first.people & second.people
     all_y = first.analysis.y
     weights = np.zeros((len(shared), first.scores.shape[2]))
-    weights[shared] = site_weights(all_y[shared], _site_numbers(first.study.cohort)[shared], weights.shape[1])
+    weights[shared] = site_weights(all_y[shared], site_numbers(first.study.cohort)[shared], weights.shape[1])
     fold_aucs = [_fold_aucs(first, weights), _fold_aucs(second, weights)]
     at_chance = [aucs.mean() < 0.5 for aucs in fold_aucs]
 
@@ -73,7 +73,7 @@ def _compare(first: Scored, second: Scored) -> Row:
     }
 
 
-def _site_numbers(cohort: Cohort) -> Array:
+def site_numbers(cohort: Cohort) -> Array:
     """A number for each combination of site and scanner."""
     names = cohort.covariates.columns.intersection(["site", "scanner"]).tolist()
     if not names:

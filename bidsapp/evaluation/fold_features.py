@@ -4,13 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from bidsapp.arrays import Array
-from bidsapp.evaluation.cohort import Coding, Cohort
-from bidsapp.features.family import modality_of
+from bidsapp.evaluation.cohort import Coding, Cohort, FeatureBlock
+from bidsapp.features.family import Layout, modality_of
 from bidsapp.learning.preparation import Nuisance, Preparation, State
 from bidsapp.learning.ridge import RidgePath
 
@@ -23,8 +22,16 @@ def nuisance_of(cohort: Cohort, rows: Array, harmonize: bool, confounds: Coding)
     )
 
 
+def with_head_sizes(nuisance: Nuisance, block: FeatureBlock, rows: Array) -> Nuisance:
+    """The nuisance of one block, which may have head size still in it."""
+    return nuisance if block.head_sizes is None else nuisance._replace(head_sizes=block.head_sizes[rows])
+
+
 def block_weights(blocks: Sequence[str]) -> list[float]:
-    """Blocks have a total variance of one; these weights give each modality one."""
+    """Blocks have a total variance of one; these weights give each modality one.
+
+    They hold where blocks are joined for a selector or classifier. Ridge learns its own.
+    """
     counts = Counter(map(modality_of, blocks))
     return [counts[modality_of(block)] ** -0.5 for block in blocks]
 
@@ -44,55 +51,67 @@ def joined(parts: Sequence[Array], weights: Sequence[float]) -> Array:
 
 
 @dataclass
-class FoldFeatures:
-    """Prepared blocks for one set of training and test people. The lists have one entry a block."""
+class PreparedBlock:
+    """One block for one set of training and test people, with the products that linear classifiers share."""
 
-    states: list[State]
-    train_parts: list[Array]  # training people × the block's features
-    test_parts: list[Array]
-    weights: list[float]
+    state: State
+    train: Array  # training people × the block's features
+    test: Array
     nuisance: Array | None  # training people × what was taken out of their features
+
+    @cached_property
+    def gram(self) -> Array:
+        """Training people × training people: the inner products of their features."""
+        return self.train @ self.train.T
+
+    @cached_property
+    def test_by_train(self) -> Array:
+        """The same for test people × training people."""
+        return self.test @ self.train.T
+
+    @cached_property
+    def path(self) -> RidgePath:
+        """The decomposition of the training features."""
+        n_people, n_features = self.train.shape
+        if n_features < n_people:
+            return RidgePath(features=self.train, nuisance=self.nuisance)
+        return RidgePath(gram=self.gram, nuisance=self.nuisance)
+
+
+@dataclass
+class FoldFeatures:
+    """A pipeline's prepared blocks, and the same joined into one."""
+
+    blocks: list[PreparedBlock]
+    weights: list[float]  # by which the blocks are joined
+    nuisance: Array | None  # training people × what was taken out of all blocks
     rankings: dict[str, Array] = field(default_factory=dict)  # of the unsupervised selectors
 
     @cached_property
     def train(self) -> Array:
         """Training people × all features."""
-        return joined(self.train_parts, self.weights)
+        return joined([block.train for block in self.blocks], self.weights)
 
     @cached_property
     def test(self) -> Array:
         """Test people × all features."""
-        return joined(self.test_parts, self.weights)
+        return joined([block.test for block in self.blocks], self.weights)
 
     @cached_property
     def path(self) -> RidgePath:
-        """The decomposition of the training features, which every linear classifier shares."""
-        n_features = sum(part.shape[1] for part in self.train_parts)
-        if n_features < len(self.train_parts[0]):
+        """The decomposition of the joined training features."""
+        if len(self.blocks) == 1:
+            return self.blocks[0].path
+        n_features = sum(block.train.shape[1] for block in self.blocks)
+        if n_features < len(self.blocks[0].train):
             return RidgePath(features=self.train, nuisance=self.nuisance)
-        return RidgePath(gram=self._products_with_train(self.train_parts), nuisance=self.nuisance)
-
-    @cached_property
-    def test_by_train(self) -> Array:
-        """Test people × training people: the inner products of their features."""
-        return self._products_with_train(self.test_parts)
+        # Summed block by block, which spares joining them.
+        gram = np.sum([weight**2 * block.gram for block, weight in zip(self.blocks, self.weights)], axis=0)
+        return RidgePath(gram=gram, nuisance=self.nuisance)
 
     def weights_from(self, dual: Array) -> Array:
         """All features × outputs, from dual weights of training people × outputs."""
-        return np.vstack([weight * (dual.T @ train).T for train, weight in zip(self.train_parts, self.weights)])
-
-    def _products_with_train(self, parts: list[Array]) -> Array:
-        """Summed block by block, which spares joining them."""
-        products = []
-        for part, train, weight in zip(parts, self.train_parts, self.weights):
-            products.append(weight**2 * (part @ train.T))
-        return np.sum(products, axis=0)
-
-
-class _PreparedBlock(NamedTuple):
-    state: State
-    train: Array
-    test: Array
+        return np.vstack([weight * (dual.T @ block.train).T for block, weight in zip(self.blocks, self.weights)])
 
 
 class Fold:
@@ -102,7 +121,7 @@ class Fold:
         self._cohort = cohort
         self._harmonize = harmonize
         self._confounds = confounds
-        self._prepared: dict[tuple[str, bytes, bytes], _PreparedBlock] = {}
+        self._prepared: dict[tuple[str, bytes, bytes], PreparedBlock] = {}
 
     def features(self, blocks: Sequence[str], train: Array, test: Array) -> FoldFeatures:
         """The named blocks, or the covariates if there are none. `train` and `test` are row numbers."""
@@ -110,13 +129,7 @@ class Fold:
         if not blocks:
             return self._covariates_alone(train, test)
         prepared = [self._prepare(name, train, test) for name in blocks]
-        return FoldFeatures(
-            states=[block.state for block in prepared],
-            train_parts=[block.train for block in prepared],
-            test_parts=[block.test for block in prepared],
-            weights=block_weights(blocks),
-            nuisance=self._nuisance(train).design(),
-        )
+        return FoldFeatures(prepared, block_weights(blocks), self._nuisance(train).design())
 
     def keep_only(self, blocks: set[str]) -> None:
         """Free the memory of all other prepared blocks."""
@@ -131,16 +144,20 @@ class Fold:
         preparation = Preparation(align=False, standardize=True)
         train_part = preparation.fit_transform(values[train], Nuisance())
         test_part = preparation.transform(values[test], Nuisance())
-        return FoldFeatures([preparation.state()], [train_part], [test_part], weights=[1], nuisance=None)
+        return FoldFeatures([PreparedBlock(preparation.state(), train_part, test_part, None)], [1], nuisance=None)
 
-    def _prepare(self, name: str, train: Array, test: Array) -> _PreparedBlock:
+    def _prepare(self, name: str, train: Array, test: Array) -> PreparedBlock:
         key = (name, train.tobytes(), test.tobytes())
         if key not in self._prepared:
             block = self._cohort.blocks[name]
             values = np.asarray(block.values)
             # An image block's columns share one unit; standardising them would only amplify the quiet ones.
-            preparation = Preparation(align=block.family.needs_alignment, standardize=False)
-            train_part = preparation.fit_transform(values[train], self._nuisance(train))
-            test_part = preparation.transform(values[test], self._nuisance(test))
-            self._prepared[key] = _PreparedBlock(preparation.state(), train_part, test_part)
+            are_measures = block.family.layout is Layout.MEASURES
+            preparation = Preparation(
+                align=block.family.needs_alignment, standardize=are_measures, measures=are_measures
+            )
+            of_train, of_test = (with_head_sizes(self._nuisance(rows), block, rows) for rows in (train, test))
+            train_part = preparation.fit_transform(values[train], of_train)
+            test_part = preparation.transform(values[test], of_test)
+            self._prepared[key] = PreparedBlock(preparation.state(), train_part, test_part, of_train.design())
         return self._prepared[key]

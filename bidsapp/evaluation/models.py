@@ -8,9 +8,10 @@ import numpy as np
 
 from bidsapp.arrays import Array
 from bidsapp.evaluation.cohort import Coding, Cohort
-from bidsapp.evaluation.fold_features import block_weights, joined, nuisance_of
+from bidsapp.evaluation.fold_features import block_weights, joined, nuisance_of, with_head_sizes
 from bidsapp.evaluation.study import Contrast
 from bidsapp.evaluation.training import Fit
+from bidsapp.features.measures import source_of
 from bidsapp.learning.preparation import Nuisance, Preparation, State
 from bidsapp.registry import CLASSIFIERS
 
@@ -32,11 +33,28 @@ class FittedModel:
 
     def scores(self, cohort: Cohort, rows: Array) -> Array:
         """People × outputs, for these rows of the cohort."""
+        blocks = [cohort.blocks[name] for name in self.blocks]
         scores = []
         for batch in np.array_split(rows, len(rows) // _PEOPLE_AT_ONCE + 1):
-            values = [cohort.blocks[name].values[batch] for name in self.blocks]
-            scores.append(self._scores(values, nuisance_of(cohort, batch, self.harmonize, self.confounds)))
+            shared = nuisance_of(cohort, batch, self.harmonize, self.confounds)
+            nuisances = [with_head_sizes(shared, block, batch) for block in blocks]
+            scores.append(self._scores([block.values[batch] for block in blocks], nuisances))
         return np.vstack(scores)
+
+    def blocks_on_another_scale(self, cohort: Cohort) -> list[str]:
+        """The blocks of measures in which most of the cohort's values lie far outside the training people's."""
+        found = []
+        for name, state in zip(self.blocks, self.preparation):
+            scale = Preparation.from_state(state).measure_scale_
+            block = cohort.blocks[name]
+            if scale and block.width > 1 and scale.is_far_out(block.values[block.present, :, 0]).mean() > 0.5:
+                found.append(name)
+        return found
+
+    @property
+    def blocks_needing_head_size(self) -> list[str]:
+        """Those from which it takes head size out itself."""
+        return [name for name, state in zip(self.blocks, self.preparation) if "head_size" in state]
 
     def scores_of_nobody(self) -> Array:
         """1 × outputs, for a person whose features are all zero. It fails if the parts do not fit together."""
@@ -44,13 +62,14 @@ class FittedModel:
         values = [np.zeros((1, *shape)) for shape in shapes]
         n_columns = sum(1 if categories is None else len(categories) for categories in self.confounds.values())
         sites = np.array([""]) if self.harmonize else None
-        return self._scores(values, Nuisance(sites, np.zeros((1, n_columns)) if self.confounds else None))
+        nuisance = Nuisance(sites, np.zeros((1, n_columns)) if self.confounds else None, head_sizes=np.ones(1))
+        return self._scores(values, [nuisance] * len(values))
 
-    def _scores(self, values: list[Array], nuisance: Nuisance) -> Array:
+    def _scores(self, values: list[Array], nuisances: list[Nuisance]) -> Array:
         estimator = CLASSIFIERS[self.classifier].load()(**self.parameters)
         vars(estimator).update(learnt_attributes(self.attributes))
         parts = []
-        for state, block in zip(self.preparation, values, strict=True):
+        for state, block, nuisance in zip(self.preparation, values, nuisances, strict=True):
             parts.append(Preparation.from_state(state).transform(block, nuisance))
         return Fit(estimator, self.columns).scores(joined(parts, block_weights(self.blocks)))
 
@@ -68,7 +87,7 @@ def learnt_attributes(attributes: Mapping[str, Any]) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class ContrastModel:
-    """One contrast's primary pipeline, with what is needed to apply it to another cohort."""
+    """One contrast's pipeline, with what is needed to apply it to another cohort."""
 
     contrast: Contrast
     class_sizes: list[int]  # in the order of the contrast's classes
@@ -79,6 +98,12 @@ class ContrastModel:
     head_size: str | None  # the kind that the maps were divided by; None if that was not recorded
     calibration: dict[str, Array]
     fitted: FittedModel
+    modalities: tuple["ContrastModel", ...] = ()  # the primary's stand-ins, for cohorts that lack some of its blocks
+
+    @property
+    def needs(self) -> list[str]:
+        """The stored blocks and tables that a person must have."""
+        return list(dict.fromkeys(map(source_of, self.fitted.blocks)))
 
     @property
     def identity(self) -> dict[str, str]:

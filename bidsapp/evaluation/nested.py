@@ -22,7 +22,7 @@ class Job:
     """What one worker does at a time."""
 
     analysis: int  # its index in the study
-    n_folds: int = 0  # none: fit the primary pipeline on everyone
+    n_folds: int = 0  # none: fit the pipelines that are saved on everyone
     repeat: int = 0
     fold: int = 0
     round: int = 0  # later rounds only add permutations of a primary that stops early
@@ -41,8 +41,11 @@ class FoldResult:
     scores: Array  # test people × outputs
     inner_auc: float  # from the training people alone
     harmonized: bool  # whether ComBat could run
-    regions: dict[str, Array] | None = None  # by modality, whether each region was selected or in the top tenth
+    regions: dict[str, Array] | None = None  # by atlas, whether each region was selected or in the top tenth
     null: Array | None = None  # test people × permutations × outputs
+    # With a stack:
+    block_scores: Array | None = None  # blocks × test people × outputs, by each block's own ridge
+    block_weights: Array | None = None  # blocks
     # With a selector:
     n_selected: int | None = None
     counts: list[int] = field(default_factory=list)  # the numbers of features that were tried
@@ -55,15 +58,15 @@ class JobResult:
 
     folds: dict[str, FoldResult] = field(default_factory=dict)  # by pipeline title
     more_null: Array | None = None  # the primary's test people × further permutations × outputs
-    model: FittedModel | None = None
+    models: dict[str, FittedModel] = field(default_factory=dict)  # by pipeline title
     patterns: list[Array] = field(default_factory=list)  # for each of the primary's blocks, outputs × features
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> "JobResult":
         """The inverse of `dataclasses.asdict`."""
         folds = {title: FoldResult(**fold) for title, fold in fields["folds"].items()}
-        model = FittedModel(**fields["model"]) if fields["model"] else None
-        return cls(folds, fields["more_null"], model, fields["patterns"])
+        models = {title: FittedModel(**model) for title, model in fields["models"].items()}
+        return cls(folds, fields["more_null"], models, fields["patterns"])
 
 
 def jobs_of(study: Study) -> list[Job]:
@@ -114,13 +117,16 @@ def _run_on_shared_features(
         return {}
     features = fold.features(pipelines[0].blocks, train, test)
     blocks = [study.cohort.blocks[name] for name in pipelines[0].blocks]
-    harmonized = any(Preparation.from_state(state).harmonized for state in features.states)
+    harmonized = any(Preparation.from_state(block.state).harmonized for block in features.blocks)
     trainer = _trainer(study, analysis, features, analysis.y[train])
 
     results, to_retrain = {}, []
     for pipeline in pipelines:
         fit = trainer.fit(pipeline.selector, pipeline.classifier, with_inner_auc=bool(pipeline.grid))
         result = FoldResult(test, fit.scores(features.test), float(fit.inner_auc), harmonized)
+        if fit.stack and pipeline.role == PRIMARY:
+            by_block = np.array(trainer.block_scores(fit.stack))[:, :, 0]
+            result = replace(result, block_scores=by_block, block_weights=fit.stack.weights[:, 0])
         if fit.columns is not None:
             by_count = [other.scores(features.test) for other in trainer.fits_by_count(pipeline.selector, fit)]
             result = replace(
@@ -183,18 +189,23 @@ def _retrained_scores(
 
 
 def _fit_on_everyone(study: Study, analysis: Analysis, fold: Fold) -> JobResult:
-    primary = analysis.primary
-    rows = np.flatnonzero(study.people_of(analysis, primary))
-    features = fold.features(primary.blocks, train=rows, test=rows[:0])
-    fit = _trainer(study, analysis, features, analysis.y[rows]).fit(primary.selector, primary.classifier)
-    model = FittedModel(
-        blocks=list(primary.blocks),
-        harmonize=study.harmonize,
-        confounds=dict(study.confounds),
-        preparation=features.states,
-        columns=fit.columns,
-        classifier=primary.classifier,
-        parameters=fit.estimator.get_params(),
-        attributes=learnt_attributes(vars(fit.estimator)),
-    )
-    return JobResult(model=model, patterns=patterns.activation_patterns(features, fit))
+    models, primary_patterns = {}, []
+    for pipeline in analysis.pipelines:
+        if not pipeline.is_saved:
+            continue
+        rows = np.flatnonzero(study.people_of(analysis, pipeline))
+        features = fold.features(pipeline.blocks, train=rows, test=rows[:0])
+        fit = _trainer(study, analysis, features, analysis.y[rows]).fit(pipeline.selector, pipeline.classifier)
+        models[pipeline.title] = FittedModel(
+            blocks=list(pipeline.blocks),
+            harmonize=study.harmonize,
+            confounds=dict(study.confounds),
+            preparation=[block.state for block in features.blocks],
+            columns=fit.columns,
+            classifier=pipeline.classifier,
+            parameters=fit.estimator.get_params(),
+            attributes=learnt_attributes(vars(fit.estimator)),
+        )
+        if pipeline.role == PRIMARY:
+            primary_patterns = patterns.activation_patterns(features, fit)
+    return JobResult(models=models, patterns=primary_patterns)

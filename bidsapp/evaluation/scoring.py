@@ -34,7 +34,7 @@ def result_columns(estimates: dict[str, Estimate], assessment: Assessment) -> Ro
     adjusted = assessment.adjusted if assessment.is_adjusted else Estimate.unknown()
     return {
         "n": assessment.n_people,
-        **_estimate_columns(estimates | {"auc_adjusted": adjusted}),
+        **estimate_columns(estimates | {"auc_adjusted": adjusted}),
         "tested_metric": "auc_adjusted" if assessment.is_adjusted else "auc",
         "p_value": assessment.p,
         "p_adjusted_auc": assessment.p if assessment.is_adjusted else math.nan,
@@ -44,7 +44,8 @@ def result_columns(estimates: dict[str, Estimate], assessment: Assessment) -> Ro
     }
 
 
-def _estimate_columns(estimates: dict[str, Estimate]) -> Row:
+def estimate_columns(estimates: dict[str, Estimate]) -> Row:
+    """Each estimate with its SD and interval, as results.tsv has them."""
     row = {name: estimate.value for name, estimate in estimates.items()}
     for name, estimate in estimates.items():
         row |= {

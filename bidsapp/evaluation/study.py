@@ -9,9 +9,11 @@ import numpy as np
 from bidsapp.arrays import Array
 from bidsapp.evaluation.adjustment import Adjustment, adjust
 from bidsapp.evaluation.cohort import Coding, Cohort
+from bidsapp.registry import HIPPOCAMPUS
 from bidsapp.settings import Config
 
 PRIMARY, BASELINE, EXPLORATORY = "primary", "baseline", "exploratory"
+MODALITY = "modality"  # the role of one modality alone, beside a primary that has others
 
 
 @dataclass(frozen=True)
@@ -56,13 +58,24 @@ class Pipeline:
     selector: str
     classifier: str
     blocks: tuple[str, ...]  # none for the baseline that takes the covariates alone
-    needs: tuple[str, ...]  # it takes everyone who has these blocks
+    needs: tuple[str, ...]  # it takes everyone who has these blocks; a hippocampus that is not among them is imputed
     folds: int
     role: str = EXPLORATORY
     grid: str = ""  # pipelines that a user might pick the best of
     permutations: int = 0
     stops_early: bool = False  # its permutations, once the answer is clear
     is_named: bool = False  # by the user, as the primary
+    left_out: tuple[str, ...] = ()  # blocks that it would take, if more people had them
+
+    @property
+    def is_hippocampus_baseline(self) -> bool:
+        """Whether it is the measure that the primary has to beat."""
+        return self.features == HIPPOCAMPUS and self.role == BASELINE
+
+    @property
+    def is_saved(self) -> bool:
+        """Whether it is fitted to everyone, for other cohorts."""
+        return self.role in (PRIMARY, MODALITY)
 
     @property
     def identity(self) -> dict[str, str]:

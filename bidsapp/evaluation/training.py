@@ -14,6 +14,7 @@ from bidsapp.evaluation.splits import stratified_folds
 from bidsapp.learning.base import Classifier
 from bidsapp.learning.elm import RELM
 from bidsapp.learning.ridge import LinearClassifier, Ridge, RidgePath
+from bidsapp.learning.stacking import Stack, stack
 from bidsapp.learning.wnn import WaveletNetwork, validation_quarter
 from bidsapp.registry import CLASSIFIERS, NO_SELECTOR, SELECTORS
 from bidsapp.settings import Config
@@ -30,6 +31,7 @@ class Fit:
     estimator: Classifier
     columns: Array | None = None  # those selected, best first; None for all
     inner_auc: float = math.nan
+    stack: Stack | None = None  # of one labelling, if the estimator is made of a ridge for each block
 
     def scores(self, X: Array) -> Array:
         """People × outputs, from people × all features."""
@@ -68,8 +70,10 @@ class Trainer:
     def fit(self, selector: str, classifier: str, *, with_inner_auc: bool = False) -> Fit:
         """Tune and fit one pipeline. Without a selector, the inner AUC is measured only if it is asked for."""
         selects = selector != NO_SELECTOR
-        # Whole blocks keep the weights that they were given; selected columns were ranked as equals.
+        # Whole blocks keep their scale; selected columns were ranked as equals.
         estimator = self.config.build(CLASSIFIERS[classifier], random_state=self.seed, standardize=selects)
+        if isinstance(estimator, Ridge) and not selects:
+            return self._fit_stack(estimator)
         if selects:
             tuning = self._tune(selector, estimator)
             columns = self._ranking(selector)[: tuning.count]
@@ -97,28 +101,42 @@ class Trainer:
 
     def permuted_scores(self, fit: Fit, labellings: Array) -> Array:
         """Test people × labellings × outputs, from training people × labellings. See `permutes_at_once`."""
-        estimator = fit.estimator
-        assert isinstance(estimator, Ridge | RELM)
-        if isinstance(estimator, RELM):
-            train = estimator.hidden(self.features.train)
-            test = estimator.hidden(self.features.test)
-            mean = train.mean(axis=0)
-            path = RidgePath(features=train)
-            test_by_train = (test - mean) @ (train - mean).T
-        else:
-            path = self.features.path
-            test_by_train = self.features.test_by_train
-        scores = []
-        for start in range(0, labellings.shape[1], _LABELLINGS_AT_ONCE):
-            batch = labellings[:, start : start + _LABELLINGS_AT_ONCE]
-            solution = path.solve(batch, self.n_classes, estimator.penalties(path))
-            scores.append(np.tensordot(test_by_train, solution.dual, 1) + solution.intercept)
-        return np.concatenate(scores, axis=1)
+        starts = range(0, labellings.shape[1], _LABELLINGS_AT_ONCE)
+        batches = [labellings[:, start : start + _LABELLINGS_AT_ONCE] for start in starts]
+        if fit.stack:
+            stacks = map(self._stack, batches)
+            return np.concatenate([own.combined(self.block_scores(own)) for own in stacks], axis=1)
+        relm = fit.estimator
+        assert isinstance(relm, RELM)
+        train, test = relm.hidden(self.features.train), relm.hidden(self.features.test)
+        mean = train.mean(axis=0)
+        path = RidgePath(features=train)
+        test_by_train = (test - mean) @ (train - mean).T
+        solutions = (path.solve(batch, self.n_classes, relm.penalties(path)) for batch in batches)
+        return np.concatenate([solution.scores(test_by_train) for solution in solutions], axis=1)
+
+    def block_scores(self, stacked: Stack) -> list[Array]:
+        """For each block, test people × labellings × outputs by that block's own ridge."""
+        return [own.scores(block.test_by_train) for own, block in zip(stacked.solutions, self.features.blocks)]
+
+    def _stack(self, labellings: Array) -> Stack:
+        return stack([block.path for block in self.features.blocks], labellings, self.n_classes)
+
+    def _fit_stack(self, ridge: Ridge) -> Fit:
+        """The stack is linear, so it becomes one weight for each of the joined features."""
+        stacked = self._stack(self.y[:, None])
+        coefficients = []
+        for index, block in enumerate(self.features.blocks):
+            factor = stacked.weights[index, 0] / self.features.weights[index]
+            coefficients.append(factor * (stacked.solutions[index].dual[:, 0].T @ block.train).T)
+        intercept = stacked.combined([solution.intercept for solution in stacked.solutions])[0]
+        ridge.set_weights(np.vstack(coefficients), intercept, self.n_classes)
+        inner_auc, _ = auc(stacked.held_out[:, 0], self.y)
+        return Fit(ridge, None, inner_auc, stacked)
 
     def _fit_to_all_features(self, estimator: Classifier) -> Classifier:
         if not isinstance(estimator, LinearClassifier):
             return self.refit(estimator, _ALL)
-        # The fold's own decomposition serves every linear classifier.
         dual, intercept = estimator.solve(self.features.path, self.y, self.n_classes)
         return estimator.set_weights(self.features.weights_from(dual), intercept, self.n_classes)
 

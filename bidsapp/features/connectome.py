@@ -30,6 +30,15 @@ def pool_runs(runs: Sequence[Array]) -> Array:
     return joined
 
 
+def relative_amplitudes(runs: Sequence[Array]) -> Array:
+    """(regions,): each one's SD over that of the run's median region, averaged over the runs' volumes."""
+    present = np.all([has_signal(run) for run in runs], axis=0)
+    deviations = [run[:, present].std(axis=0) for run in runs]
+    amplitudes = np.full(len(present), np.nan)
+    amplitudes[present] = np.average([sd / np.median(sd) for sd in deviations], axis=0, weights=list(map(len, runs)))
+    return amplitudes
+
+
 def fisher_z(standardised: Array) -> Array:
     """atanh of Pearson's r between the columns that `pool_runs` gave, with a zero diagonal."""
     correlation = standardised.T @ standardised / len(standardised)
@@ -48,6 +57,11 @@ def log_covariance_without_global_signal(standardised: Array) -> Array:
     return _logarithm(standardised, _shrunk_residual_correlation)
 
 
+def log_covariance_with_amplitudes(centred: Array) -> Array:
+    """The same for columns that differ in variance. Their common unit does not count."""
+    return _logarithm(centred, _shrunk_residual_covariance)
+
+
 def _logarithm(standardised: Array, estimate: Callable[[Array], Array]) -> Array:
     present = ~np.isnan(standardised[0])
     values, vectors = np.linalg.eigh(estimate(standardised[:, present]))
@@ -57,11 +71,24 @@ def _logarithm(standardised: Array, estimate: Callable[[Array], Array]) -> Array
 
 
 def _shrunk_residual_correlation(standardised: Array) -> Array:
-    global_signal = standardised.mean(axis=1, keepdims=True)
-    fitted = global_signal @ (global_signal.T @ standardised) / max(np.sum(global_signal**2), 1e-12)
-    residuals = standardised - fitted
-    residuals /= np.maximum(np.linalg.norm(residuals, axis=0), 1e-6)
-    return (1 - _FIXED_SHRINKAGE) * residuals.T @ residuals + _FIXED_SHRINKAGE * np.eye(residuals.shape[1])
+    residuals = _without_global_signal(standardised)
+    return _shrunk_products(residuals / np.maximum(np.linalg.norm(residuals, axis=0), 1e-6))
+
+
+def _shrunk_residual_covariance(centred: Array) -> Array:
+    residuals = _without_global_signal(centred)
+    typical_norm = np.linalg.norm(residuals) / np.sqrt(residuals.shape[1])
+    return _shrunk_products(residuals / max(typical_norm, 1e-6))
+
+
+def _without_global_signal(centred: Array) -> Array:
+    global_signal = centred.mean(axis=1, keepdims=True)
+    fitted = global_signal @ (global_signal.T @ centred) / max(np.sum(global_signal**2), 1e-12)
+    return centred - fitted
+
+
+def _shrunk_products(columns: Array) -> Array:
+    return (1 - _FIXED_SHRINKAGE) * columns.T @ columns + _FIXED_SHRINKAGE * np.eye(columns.shape[1])
 
 
 def ledoit_wolf(standardised: Array) -> Array:

@@ -18,6 +18,7 @@ class Embedding(FeatureFamily[PooledSeries]):
     """Each region's place in the graph of strong connections (Lama et al. 2022)."""
 
     name = "embedding"
+    title = "node2vec embeddings"
     modality = FMRI
     layout = Layout.BY_REGION
     suffix = "embedding"

@@ -4,7 +4,8 @@ import pkgutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any, ClassVar, Generic, TypeVar
+from functools import cache
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -20,6 +21,15 @@ class PooledSeries:
     atlas: str
     regions: tuple[str, ...]
     values: Array  # volumes × regions; NaN for a region without signal
+    amplitudes: Array  # (regions,): each one's SD before it was standardised, over that of the typical region
+
+
+class Parcellation(NamedTuple):
+    """An atlas on a map's grid."""
+
+    name: str
+    regions: tuple[str, ...]
+    members: Any  # a sparse matrix of regions × voxels, whose first axis runs fastest
 
 
 @dataclass(frozen=True)
@@ -31,6 +41,17 @@ class GreyMatter:
     values: Array  # x × y × z
     labels: Array  # x × y × z; regions count from 1
     voxel_size: float  # mm
+    head_scale: float = 1.0  # what the native map was multiplied by, to adjust it for head size
+    users_atlases: tuple[Parcellation, ...] = ()
+
+
+@dataclass(frozen=True)
+class Segmentation:
+    """What a FreeSurfer family gets: one subject's statistics by region, with NaN for a region that is not listed."""
+
+    volumes: Mapping[str, float]  # mm³
+    thickness: Mapping[str, float]  # mm; empty if no surfaces were made
+    parcellation: str  # of the cortex
 
 
 @dataclass(frozen=True)
@@ -49,9 +70,10 @@ class FeatureTable:
     """One person's features of one variant, as they are stored."""
 
     variant: str  # the atlas, or whatever else tells a family's tables apart
-    values: Array  # regions × columns
+    values: Array  # as its family's layout says
     columns: Sequence[str]
     settings: Mapping[str, Any] = field(default_factory=dict)  # must be equal for two people to be pooled
+    regions: Sequence[str] | None = None  # if they are not those of the scan
 
 
 class Layout(Enum):
@@ -59,15 +81,17 @@ class Layout(Enum):
 
     MATRIX = auto()  # symmetric regions × regions, of which the upper triangle counts
     BY_REGION = auto()  # regions × columns
+    MEASURES = auto()  # 1 × regions, under their names. Each has a scale of its own, and may be skewed.
+    VOXELS = auto()  # an image on the coarse grid, of which the voxels in an AAL region count
 
     def features(self, table: Array) -> Array:
-        """Edges for a matrix, and regions × columns otherwise."""
+        """Edges for a matrix, and regions × columns for the other tables."""
         if self is Layout.MATRIX:
             return table[np.triu_indices(len(table), 1)]
-        return table
+        return table.T if self is Layout.MEASURES else table
 
 
-Scan = TypeVar("Scan", PooledSeries, GreyMatter)
+Scan = TypeVar("Scan", PooledSeries, GreyMatter, Segmentation)
 
 
 class FeatureFamily(Generic[Scan]):
@@ -81,7 +105,10 @@ class FeatureFamily(Generic[Scan]):
     version: ClassVar[int] = 1  # raise it when `compute` changes, and stored tables are made again
     needs_alignment: ClassVar[bool] = False  # each person's columns are arbitrary axes
     variants: ClassVar[tuple[str, ...]] = CONNECTOME_ATLASES  # the usual ones; the last is the default
-    variant_option: ClassVar[str] = "--atlas"  # the participant level's option that makes others
+    variant_option: ClassVar[str] = "--atlas"  # the option that makes others
+    takes_all_variants: ClassVar[bool] = False  # they add to each other, where atlases are alternatives
+    is_native: ClassVar[bool] = False  # stored as measured, not adjusted for head size
+    title: ClassVar[str] = ""  # as people say it; may hold {variant}
 
     def compute(self, scan: Scan, settings: FeatureSettings) -> list[FeatureTable]:
         """One table for each variant that this scan gives."""
@@ -95,8 +122,12 @@ class FeatureFamily(Generic[Scan]):
         """The options that `compute` reads. Stored tables are made again when one of them changes."""
         return {}
 
+    def modality_of(self, variant: str) -> Modality:
+        """What that variant is made from."""
+        return self.modality
+
     def atlas_of(self, variant: str) -> str:
-        """The atlas whose regions are the rows."""
+        """The atlas whose regions are the rows; empty if there is nothing to localise."""
         return variant
 
     def direction(self, variant: str, pattern: Array) -> Array | None:
@@ -104,15 +135,20 @@ class FeatureFamily(Generic[Scan]):
         return None
 
 
+@cache
+def _family_class(path: str) -> Any:
+    return pkgutil.resolve_name(path)
+
+
 def load_family(name: str) -> FeatureFamily[Any]:
     """The registered family of that name."""
-    family: FeatureFamily[Any] = pkgutil.resolve_name(FAMILIES[name])()
+    family: FeatureFamily[Any] = _family_class(FAMILIES[name])()
     return family
 
 
 def families_of(modality: Modality) -> list[FeatureFamily[Any]]:
     """All that are registered for a modality, in the registry's order."""
-    return [family for family in map(load_family, FAMILIES) if family.modality == modality]
+    return [family for family in map(load_family, FAMILIES) if getattr(family, "modality", None) == modality]
 
 
 def block_name(family: str, variant: str) -> str:
@@ -133,4 +169,11 @@ def parse_block_name(name: str) -> tuple[FeatureFamily[Any], str]:
 
 def modality_of(block: str) -> Modality:
     """That of a stored block's family."""
-    return parse_block_name(block)[0].modality
+    family, variant = parse_block_name(block)
+    return family.modality_of(variant)
+
+
+def block_title(block: str) -> str:
+    """As people say it, such as "regional grey-matter volumes"."""
+    family, variant = parse_block_name(block)
+    return family.title.format(variant=variant) or block

@@ -19,9 +19,10 @@ class Moments(FeatureFamily[GreyMatter]):
     """The shape and amount of each region's grey matter (Urooj et al. 2021)."""
 
     name = "moments"
+    title = "grey-matter moments"
     modality = GREY_MATTER
     layout = Layout.BY_REGION
-    suffix = "desc-{variant}_moments"
+    suffix = f"atlas-{MOMENT_ATLAS}_desc-{{variant}}_moments"
     description = "Moment magnitudes of each region's three projections."
     variants = MOMENT_FAMILIES
     variant_option = "--moments"

@@ -8,14 +8,16 @@ import numpy as np
 import pandas as pd
 
 from bidsapp.arrays import Array
-from bidsapp.errors import DataError, listed
+from bidsapp.errors import DataError, in_words, listed
 from bidsapp.evaluation import splits
-from bidsapp.evaluation.study import EXPLORATORY, Analysis, Contrast, Pipeline
+from bidsapp.evaluation.study import Analysis, Contrast, Pipeline
+from bidsapp.features.family import block_title, modality_of
+from bidsapp.group.feature_choice import Inventory
 from bidsapp.group.people import Inclusion, Participant
 from bidsapp.group.pipelines import PipelineOptions, choose_pipelines
 from bidsapp.phenotypes.diagnoses import parse_contrast
 from bidsapp.phenotypes.targets import Exclusion
-from bidsapp.registry import FMRI, GREY_MATTER
+from bidsapp.registry import FMRI, GREY_MATTER, Modality
 
 _SMALLEST_CLASS = 5
 _FEWEST_TO_TRAIN = 2
@@ -60,17 +62,16 @@ def plan_analysis(
     contrast: Contrast,
     people: Sequence[Participant],
     covariates: pd.DataFrame,
+    who_has: Inventory,
     pipeline_options: PipelineOptions,
     fold_options: FoldOptions,
     *,
     has_confounds: bool,
 ) -> tuple[Analysis, list[str]]:
-    """The analysis, and a note on each pipeline of a preset that cannot run. `covariates` has the rows of `people`."""
+    """The analysis, and notes on what it leaves out. `covariates` and `who_has` have the rows of `people`."""
     y = contrast.encode(np.array([person.diagnosis for person in people]))
     in_contrast = y >= 0
-    inventory = {}
-    for name in {name for person in people for name in person.blocks}:
-        inventory[name] = np.array([name in person.blocks for person in people]) & in_contrast
+    inventory = {name: having & in_contrast for name, having in who_has.items()}
     pipelines = choose_pipelines(pipeline_options, inventory, has_confounds=has_confounds)
     if fold_options.by_site:
         n_sites = covariates["site"][in_contrast].nunique()
@@ -79,7 +80,8 @@ def plan_analysis(
         pipelines = [replace(pipeline, folds=min(pipeline.folds, n_sites)) for pipeline in pipelines]
 
     assignments: dict[int, Array] = {}
-    kept, notes = [], []
+    kept = []
+    notes = _left_out_notes(contrast, pipelines[0], inventory, int(in_contrast.sum()))
     for pipeline in pipelines:
         taken = np.all([inventory[name] for name in pipeline.needs], axis=0) & in_contrast
         try:
@@ -90,12 +92,30 @@ def plan_analysis(
             kept.append(pipeline)
         except DataError as error:
             # A preset runs the arms that the cohort has; what the user asked for must run.
-            is_optional = pipeline.role == EXPLORATORY and pipeline.grid != "named"
-            if not is_optional or pipeline.needs[0] in pipelines[0].needs:
+            has_other_people = not set(pipeline.needs) <= set(pipelines[0].needs)
+            if pipeline.grid == "named" or not has_other_people:
                 raise
             notes.append(f"{pipeline.title} was not run. {error}")
     used = {pipeline.folds: assignments[pipeline.folds] for pipeline in kept}
     return Analysis(contrast, y, tuple(kept), used), notes
+
+
+def _left_out_notes(contrast: Contrast, primary: Pipeline, inventory: Inventory, n_people: int) -> list[str]:
+    """One for each modality of which the primary lacks some blocks, or all."""
+    in_primary = np.all([inventory[name] for name in primary.needs], axis=0)
+    by_modality: dict[Modality, list[str]] = {}
+    for name in primary.left_out:
+        by_modality.setdefault(modality_of(name), []).append(name)
+    notes = []
+    for modality, names in by_modality.items():
+        is_whole = modality not in map(modality_of, primary.needs)
+        what = str(modality) if is_whole else in_words(map(block_title, names))
+        n_both = max(np.sum(inventory[name] & in_primary) for name in names)
+        notes.append(
+            f"For {contrast.name}, {what} was left out of the primary pipeline, which with it would have had {n_both} "
+            f"of the {n_people} people. To take only those, give them to --participant-label."
+        )
+    return notes
 
 
 def _assign(
@@ -105,7 +125,9 @@ def _assign(
     if options.by_site:
         sites = covariates["site"].cat.codes.to_numpy()
         return splits.assign_sites(y, sites, n_folds, options.repeats, options.seed)
-    strata = np.array([_modality_stratum(person) for person in people])
+    kinds = [(_modality_stratum(person), *sorted(map(str, person.scans))) for person in people]
+    numbers = {kind: number for number, kind in enumerate(sorted(set(kinds)))}
+    strata = np.array([numbers[kind] for kind in kinds])
     return splits.assign_people(y, strata, n_folds, options.repeats, options.seed)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from bidsapp.arrays import Array
+from bidsapp.atlases.builtin import aal_on_coarse_grid
 from bidsapp.errors import DataError, listed
 from bidsapp.evaluation.cohort import Cohort, FeatureBlock
-from bidsapp.features.family import parse_block_name
+from bidsapp.features.family import Layout, parse_block_name
 from bidsapp.group.people import Participant
 from bidsapp.io.head_sizes import HeadSizeSource
 from bidsapp.io.records import RERUN, read_feature
@@ -53,7 +55,11 @@ def load_blocks(people: Sequence[Participant], names: Iterable[str], nprocs: int
     blocks = _empty_blocks(people, sorted(set(names)))
     tables = []
     for row, person in enumerate(people):
-        tables += [_stored_table(row, person, name) for name in blocks if name in person.blocks]
+        for name in sorted(blocks.keys() & person.blocks.keys()):
+            if (measures := person.blocks[name].row) is not None:
+                blocks[name].values[row, :, 0] = measures
+            else:
+                tables.append(_stored_table(row, person, name))
     batches: Iterable[list[tuple[_StoredTable, Array]]]
     if sum(block.values.size for block in blocks.values()) > _VALUES_WORTH_WORKERS:
         batches = run_all(_read_batch, [tables[start::_BATCHES] for start in range(_BATCHES)], nprocs, "Reading")
@@ -95,17 +101,23 @@ def _empty_blocks(people: Sequence[Participant], names: list[str]) -> dict[str, 
     for name in names:
         having = [person for person in people if name in person.blocks]
         shared = _shared_settings(having, name)
-        shape = (len(people), *_read(_stored_table(0, having[0], name)).shape)
+        family, variant = parse_block_name(name)
+        if family.layout is Layout.MEASURES:
+            shape: tuple[int, ...] = (len(people), len(shared["regions"]), 1)
+        else:
+            shape = (len(people), *_read(_stored_table(0, having[0], name)).shape)
         n_values += math.prod(shape)
         if n_values > MAX_FEATURE_VALUES:
             raise DataError(
                 f"{len(people):,} people with {listed(names)} have over {MAX_FEATURE_VALUES:,} feature values, "
                 "which is the limit. Use a coarser atlas, or fewer --features."
             )
-        family, variant = parse_block_name(name)
         present = np.array([name in person.blocks for person in people])
         values = np.zeros(shape, np.float32)
         blocks[name] = FeatureBlock(family, variant, values, present, tuple(shared["regions"]), shared["settings"])
+        if family.layout is Layout.VOXELS:
+            labels = aal_on_coarse_grid()
+            blocks[name] = replace(blocks[name], region_of_voxel=labels[labels > 0].astype(int) - 1)
     return blocks
 
 
@@ -130,7 +142,8 @@ def _stored_table(row: int, person: Participant, block: str) -> _StoredTable:
 
 def _read(table: _StoredTable) -> Array:
     family, _ = parse_block_name(table.block)
-    return family.layout.features(read_feature(table.path, table.checksum).astype(np.float32))
+    values = read_feature(table.path, table.checksum).astype(np.float32)
+    return values[aal_on_coarse_grid() > 0] if family.layout is Layout.VOXELS else family.layout.features(values)
 
 
 def _read_batch(tables: list[_StoredTable]) -> list[tuple[_StoredTable, Array]]:

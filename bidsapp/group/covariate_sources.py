@@ -13,12 +13,20 @@ from bidsapp.group.acquisition import SIDECARS, Acquisition, read_acquisitions
 from bidsapp.group.covariates import Covariates
 from bidsapp.group.people import Inclusion, Participant
 from bidsapp.group.scanners import read_scanners
-from bidsapp.io.head_sizes import HeadSizeSource, stored_estimates
+from bidsapp.io.head_sizes import HeadSizeSource
 from bidsapp.io.tables import key
-from bidsapp.phenotypes.covariate_columns import Reading, read_covariate
-from bidsapp.phenotypes.covariates import COLUMN_ALONE, DECLARED, Covariate, Kind, Role, is_cognitive_score, role_of
+from bidsapp.phenotypes.covariate_columns import Reading, declared_name, read_covariate
+from bidsapp.phenotypes.covariates import (
+    COLUMN_ALONE,
+    DECLARED,
+    Covariate,
+    Kind,
+    Role,
+    is_cognitive_score,
+    role_of,
+)
 from bidsapp.phenotypes.diagnoses import LABEL_COLUMNS
-from bidsapp.registry import FMRI, GREY_MATTER
+from bidsapp.registry import FMRI
 from bidsapp.settings import GroupSettings
 
 _MEASURED = "measured by the participant level"
@@ -52,14 +60,6 @@ def _refuse_diagnosis(option: str, column: str, label_column: str | None) -> Non
         raise UsageError(f"'{column}' is the diagnosis. As a confound or site it would leak each test person's label.")
     if is_cognitive_score(column):
         raise UsageError(f"{option} {column}: a cognitive score would carry the diagnosis into the features.")
-
-
-def declared_name(column: str) -> str | None:
-    """The covariate that a column's name stands for."""
-    for covariate in DECLARED.values():
-        if key(column) in map(key, covariate.columns):
-            return covariate.name
-    return None
 
 
 def read_covariates(
@@ -120,7 +120,9 @@ def _declared_for(inclusion: Inclusion, options: CovariateOptions, asked_for: se
     if options.label_column:
         declared.pop(declared_name(options.label_column) or "", None)
     if not any(person.diagnosis for person in inclusion.people):  # predictions need only what the model removes
-        declared = {name: covariate for name, covariate in declared.items() if name in (*asked_for, "site")}
+        declared = {
+            name: covariate for name, covariate in declared.items() if name in (*asked_for, "site", "head_size")
+        }
     for name in asked_for & declared.keys():
         if declared[name].role == Role.DESCRIPTIVE:
             declared[name] = replace(declared[name], role=Role.CONFOUND)
@@ -160,9 +162,10 @@ def _from_scans(
     people: Sequence[Participant], acquisitions: list[Acquisition], head_size: HeadSizeSource
 ) -> dict[str, Reading]:
     def head_sizes() -> Iterable[float]:
+        # Where no map is divided by any kind, FreeSurfer's still serves as the covariate.
+        kind = HeadSizeSource.FREESURFER if head_size == HeadSizeSource.NONE else head_size
         for person in people:
-            measures = person.scans[GREY_MATTER].record.measures if GREY_MATTER in person.scans else {}
-            yield stored_estimates(measures).get(head_size, np.nan)
+            yield person.head_sizes.get(kind, np.nan)
 
     def measured(name: str) -> Iterable[float]:
         for person in people:

@@ -12,8 +12,10 @@ from bidsapp.errors import listed
 from bidsapp.evaluation.cohort import FeatureBlock, varying_confounds
 from bidsapp.evaluation.study import Analysis, Contrast, Study
 from bidsapp.features.family import modality_of
+from bidsapp.features.measures import source_of
 from bidsapp.group.analyses import FoldOptions, choose_contrasts, in_no_contrast, plan_analysis
-from bidsapp.group.cohort import cohort_of, load_blocks
+from bidsapp.group.blocks import BlockLoader, unadjusted_notes
+from bidsapp.group.cohort import cohort_of
 from bidsapp.group.covariate_sources import CovariateOptions, read_covariates
 from bidsapp.group.covariates import Covariates
 from bidsapp.group.head_size import choose_head_sizes
@@ -21,7 +23,7 @@ from bidsapp.group.people import Inclusion, Participant
 from bidsapp.group.pipelines import PipelineOptions
 from bidsapp.group.rescans import find_rescans, identifying_blocks
 from bidsapp.phenotypes.targets import Exclusion
-from bidsapp.registry import GREY_MATTER
+from bidsapp.registry import GREY_MATTER, HIPPOCAMPUS
 from bidsapp.settings import GroupSettings
 
 log = logging.getLogger("elmwave")
@@ -40,17 +42,18 @@ class _Plan(NamedTuple):
     analyses: tuple[Analysis, ...]
     covariates: pd.DataFrame
     notes: list[str]
-
-    @property
-    def used(self) -> list[str]:
-        """The pipelines' blocks, the primary's first."""
-        pipelines = [pipeline for analysis in self.analyses for pipeline in analysis.pipelines]
-        return [block for pipeline in pipelines for block in pipeline.blocks]
+    hippocampus: FeatureBlock | None
+    identifying: list[str]  # the blocks by which a second scan is noticed
 
     @property
     def blocks(self) -> set[str]:
         """The stored features to load."""
-        return {*self.used, *identifying_blocks(self.used)}
+        return {*map(source_of, _blocks_used(self.analyses)), *self.identifying}
+
+
+def _blocks_used(analyses: Sequence[Analysis]) -> list[str]:
+    """The primary's first."""
+    return [block for analysis in analyses for pipeline in analysis.pipelines for block in pipeline.blocks]
 
 
 def design_study(inclusion: Inclusion, settings: GroupSettings) -> Design:
@@ -63,21 +66,21 @@ def design_study(inclusion: Inclusion, settings: GroupSettings) -> Design:
     covariates = read_covariates(inclusion, covariate_options, head_sizes.source)
     inclusion = inclusion.excluding(covariates.lacking(inclusion.people, _needed(covariates, settings)))
 
-    def load(names: set[str], people: Sequence[Participant]) -> dict[str, FeatureBlock]:
-        return head_sizes.rescaled(load_blocks(people, names, settings.nprocs), people)
-
+    loader = BlockLoader(head_sizes, covariates, settings.nprocs)
     pipeline_options = PipelineOptions.of(settings)
     fold_options = FoldOptions(settings.cv == "site", settings.repeats, settings.random_seed)
-    plan = _plan(contrasts, inclusion.people, covariates, pipeline_options, fold_options)
-    blocks = load(plan.blocks, inclusion.people)
-    rescans = find_rescans(inclusion.people, [blocks[name] for name in identifying_blocks(plan.used)], plan.covariates)
+    plan = _plan(contrasts, inclusion.people, loader, pipeline_options, fold_options)
+    blocks = loader.load(plan.blocks, inclusion.people)
+    rescans = find_rescans(inclusion.people, [blocks[name] for name in plan.identifying], plan.covariates)
     if rescans:  # that changes the folds, and can change which arms the primary takes
         log.info("%d people are taken for second scans of others, and left out", len(rescans))
         stays = ~np.isin([person.label for person in inclusion.people], [rescan.person for rescan in rescans])
         blocks = {name: block.of(stays) for name, block in blocks.items()}
         inclusion = inclusion.excluding(rescans)
-        plan = _plan(contrasts, inclusion.people, covariates, pipeline_options, fold_options)
-        blocks |= load(plan.blocks - blocks.keys(), inclusion.people)
+        plan = _plan(contrasts, inclusion.people, loader, pipeline_options, fold_options)
+        blocks |= loader.load(plan.blocks - blocks.keys(), inclusion.people)
+    if plan.hippocampus:
+        blocks[plan.hippocampus.name] = plan.hippocampus
 
     cohort = cohort_of(inclusion.people, plan.covariates, blocks, head_sizes.source)
     study = Study(
@@ -90,10 +93,11 @@ def design_study(inclusion: Inclusion, settings: GroupSettings) -> Design:
         by_site=fold_options.by_site,
     )
     untested = _outside_the_test(study, inclusion.people, covariates)
-    inclusion = inclusion.excluding([*_missing_blocks(study, inclusion), *untested])
+    inclusion = inclusion.excluding([*_missing_blocks(study, inclusion), *_no_hippocampus(study), *untested])
     notes = _notes(inclusion, len(rescans))
     if GREY_MATTER in map(modality_of, blocks):
         notes += head_sizes.notes
+    notes += unadjusted_notes(blocks.values())
     return Design(study, [*notes, *plan.notes], covariates.account(inclusion.people), inclusion)
 
 
@@ -110,20 +114,24 @@ def _needed(covariates: Covariates, settings: GroupSettings) -> dict[str, str]:
 def _plan(
     contrasts: list[Contrast],
     people: Sequence[Participant],
-    covariates: Covariates,
+    loader: BlockLoader,
     pipeline_options: PipelineOptions,
     fold_options: FoldOptions,
 ) -> _Plan:
-    frame = covariates.frame(people)
-    has_confounds = bool(varying_confounds(frame, covariates.named))
+    frame = loader.covariates.frame(people)
+    has_confounds = bool(varying_confounds(frame, loader.covariates.named))
+    stored = sorted({name for person in people for name in person.blocks})
+    who_has = {name: np.array([name in person.blocks for person in people]) for name in stored}
+    if hippocampus := loader.hippocampus(people):
+        who_has[hippocampus.name] = hippocampus.present
     analyses, notes = [], []
     for contrast in contrasts:
-        analysis, not_run = plan_analysis(
-            contrast, people, frame, pipeline_options, fold_options, has_confounds=has_confounds
+        analysis, left_out = plan_analysis(
+            contrast, people, frame, who_has, pipeline_options, fold_options, has_confounds=has_confounds
         )
         analyses.append(analysis)
-        notes += not_run
-    return _Plan(tuple(analyses), frame, notes)
+        notes += left_out
+    return _Plan(tuple(analyses), frame, notes, hippocampus, identifying_blocks(_blocks_used(analyses), stored))
 
 
 def _missing_blocks(study: Study, inclusion: Inclusion) -> list[Exclusion]:
@@ -133,7 +141,7 @@ def _missing_blocks(study: Study, inclusion: Inclusion) -> list[Exclusion]:
     for analysis in study.analyses:
         for pipeline in analysis.pipelines:
             is_classified |= study.people_of(analysis, pipeline)
-            needs.update(pipeline.needs)
+            needs.update(map(source_of, pipeline.needs))
 
     exclusions = []
     for person, classified in zip(inclusion.people, is_classified):
@@ -145,6 +153,16 @@ def _missing_blocks(study: Study, inclusion: Inclusion) -> list[Exclusion]:
             exclusions.append(Exclusion(person.label, reason))
         reason = " ".join(["The participant level did not make these features.", *causes])
         exclusions += [Exclusion(person.label, reason, name) for name in missing if modality_of(name) in person.scans]
+    return exclusions
+
+
+def _no_hippocampus(study: Study) -> list[Exclusion]:
+    exclusions = []
+    for block in study.cohort.blocks.values():
+        if block.family.name == HIPPOCAMPUS and block.variant in study.cohort.blocks:
+            lacking = study.cohort.people[study.cohort.blocks[block.variant].present & ~block.present]
+            reason = f"{block.variant} has no hippocampal volume, or there is no head size to divide it by."
+            exclusions += [Exclusion(label, reason, "the hippocampus baseline") for label in lacking]
     return exclusions
 
 

@@ -1,4 +1,4 @@
-"""One kind of head size for a whole cohort, and everyone's moments rescaled to it."""
+"""One kind of head size for a whole cohort, and everyone's grey-matter features rescaled to it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,7 +12,7 @@ from bidsapp.evaluation.cohort import FeatureBlock
 from bidsapp.evaluation.models import ContrastModel
 from bidsapp.features.family import modality_of
 from bidsapp.group.people import Inclusion, Participant
-from bidsapp.io.head_sizes import REFERENCE_HEAD_ML, HeadSizeSource, shrinks_with_the_brain, stored_estimates
+from bidsapp.io.head_sizes import REFERENCE_HEAD_ML, HeadSizeSource, shrinks_with_the_brain
 from bidsapp.io.tables import key
 from bidsapp.phenotypes.covariate_columns import read_covariate
 from bidsapp.phenotypes.covariates import DECLARED
@@ -20,7 +20,7 @@ from bidsapp.phenotypes.targets import Exclusion
 from bidsapp.registry import GREY_MATTER
 
 # A source that nobody lacks is used. Failing that, adjusting this share of people is worth losing the other maps.
-_LEAST_SHARE = 0.8
+LEAST_SHARE = 0.8
 _OLD = "the tissue inside fMRIPrep's brain mask, as an earlier elmwave took it, which shrinks with atrophy"
 _RUN_AGAIN = "Run the participant level again for everyone"
 _REMEDIES = {
@@ -57,17 +57,21 @@ class HeadSizes:
     def rescaled(self, blocks: Mapping[str, FeatureBlock], people: Sequence[Participant]) -> dict[str, FeatureBlock]:
         """`blocks`, whose rows are `people`, as if each map had been divided by this head size.
 
-        That is exact, because moment magnitudes are proportional to the map.
+        That is exact, because volumes, voxels and moment magnitudes are all proportional to the map.
         """
-        factors = np.ones((len(people), 1, 1), np.float32)
+        from_native = np.ones(len(people), np.float32)
+        from_stored = np.ones(len(people), np.float32)
         for row, person in enumerate(people):
             if person.label in self.millilitres and _keeps_native_volume(person):
                 divided_by = person.scans[GREY_MATTER].record.measures.get("head_size", REFERENCE_HEAD_ML)
-                factors[row] = divided_by / self.millilitres[person.label]
-        return {
-            name: replace(block, values=block.values * factors) if modality_of(name) == GREY_MATTER else block
-            for name, block in blocks.items()
-        }
+                from_native[row] = REFERENCE_HEAD_ML / self.millilitres[person.label]
+                from_stored[row] = divided_by / self.millilitres[person.label]
+        rescaled = dict(blocks)
+        for name, block in blocks.items():
+            if block.modality == GREY_MATTER:
+                factors = from_native if block.family.is_native else from_stored
+                rescaled[name] = replace(block, values=(block.values.T * factors).T)
+        return rescaled
 
 
 def choose_head_sizes(inclusion: Inclusion, label_column: str | None) -> HeadSizes:
@@ -78,7 +82,7 @@ def choose_head_sizes(inclusion: Inclusion, label_column: str | None) -> HeadSiz
     notes = [f"Head size was {_OLD}. {_RUN_AGAIN}."] if _has_old_head_size(people) else []
     known = _measured(people) | {HeadSizeSource.TABLE: _in_table(people, inclusion, label_column)}
     source = max(HeadSizeSource, key=lambda source: len(known[source]))  # the first of those that tie
-    if len(known[source]) < _LEAST_SHARE * len(people):
+    if len(known[source]) < LEAST_SHARE * len(people):
         notes.append(
             f"The grey-matter maps are not adjusted for head size, as {len(known[source])} of {len(people)} people "
             "have an intracranial volume. Give everyone's in a TIV column of the table."
@@ -99,7 +103,7 @@ def head_sizes_for(
     models: Sequence[ContrastModel], model_dir: Path, inclusion: Inclusion, label_column: str | None
 ) -> HeadSizes:
     """A new cohort's head sizes, of the kind that the saved models were trained with."""
-    made_with = {name: made for model in models for name, made in model.made_with.items()}
+    made_with = {name: model.made_with[name] for model in models for name in model.needs}
     moments = [made for name, made in made_with.items() if modality_of(name) == GREY_MATTER]
     if not moments and not any("head_size" in model.fitted.confounds for model in models):
         return choose_head_sizes(inclusion, label_column)
@@ -148,7 +152,7 @@ def _refuse_other_generation(
 
 
 def _settings(person: Participant) -> dict[str, Any]:
-    """Those of the person's moments, which all families share; empty without a map."""
+    """Those of the person's map, which all families share; empty without a map."""
     if GREY_MATTER not in person.scans:
         return {}
     return person.scans[GREY_MATTER].first_feature["settings"]
@@ -172,7 +176,7 @@ def _has_old_head_size(people: Sequence[Participant]) -> bool:
 def _measured(people: Sequence[Participant]) -> BySource:
     known: BySource = {source: {} for source in HeadSizeSource}
     for person in people:
-        for source, millilitres in stored_estimates(person.scans[GREY_MATTER].record.measures).items():
+        for source, millilitres in person.head_sizes.items():
             known[source][person.label] = millilitres
     return known
 

@@ -1,9 +1,11 @@
 """Who enters the group level: everyone with a usable, labelled visit, each once."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from bidsapp.errors import DataError, MissingInputError, listed
+from bidsapp.group.measures import ModelColumns, account_of, join_tables
 from bidsapp.group.people import Inclusion, Participant
 from bidsapp.group.visits import choose_visit, read_results
 from bidsapp.io import records
@@ -14,46 +16,63 @@ from bidsapp.phenotypes.tables import Phenotypes
 from bidsapp.phenotypes.targets import DiagnosisTarget, Exclusion, VisitOptions
 from bidsapp.phenotypes.visits import Calendar, Timeline
 from bidsapp.readers.runs import REST
-from bidsapp.registry import FMRI
+from bidsapp.registry import FMRI, FREESURFER
 from bidsapp.settings import MAX_PEOPLE, GroupSettings
 
 
-def include(settings: GroupSettings, model_labels: Collection[str] = ()) -> Inclusion:
-    """Join the participant level's results to the tables. `model_labels` are the diagnoses that a saved model knows."""
+def include(
+    settings: GroupSettings, model_labels: Collection[str] = (), model_columns: ModelColumns | None = None
+) -> Inclusion:
+    """Join the participant level's results to the tables.
+
+    `model_labels` are the diagnoses that a saved model knows, and `model_columns` the measures that it takes.
+    """
     out = settings.output_dir
     require_folder(settings.bids_dir, "BIDS_DIR")
     with_results = _people_with_results(out, settings.participant_label)
+    if not with_results and not settings.measures:
+        raise MissingInputError(
+            f"{out} holds no participant results. Run the participant level into it first, or give tables of measures "
+            "with --measures."
+        )
     folders = {*with_results, *labels_in(settings.bids_dir, "sub")}
     phenotypes = Phenotypes(settings.bids_dir, settings.participants_file, folders, settings.participant_label)
+    tables = join_tables(settings, phenotypes, folders, model_columns)
     diagnoses = Diagnoses(phenotypes, settings.label_column, model_labels or labels_in_contrasts(settings.contrast))
     options = VisitOptions(settings.session_label, needs_label=settings.model is None)
     if options.needs_label or settings.label_column:
         diagnoses.require()
-    labels = _people_asked_for(out, folders | phenotypes.listed, settings.participant_label)
+    in_tables = {label for table in tables for label in table.rows}
+    labels = _people_asked_for(out, folders | phenotypes.listed | in_tables, settings.participant_label)
+    if len(in_tables.intersection(labels)) > MAX_PEOPLE:
+        raise DataError(f"--measures has {len(in_tables):,} people; the limit is {MAX_PEOPLE:,}. Keep fewer rows.")
 
     calendar = Calendar(phenotypes)
     people, exclusions = [], []
     for label in labels:
         results = read_results(out, label, phenotypes, settings.config.quality.max_mean_fd)
+        for table in tables:
+            table.add_to(results, label, [*options.sessions, *phenotypes.sessions(label), *results.sessions])
         target = DiagnosisTarget(label, Timeline(phenotypes, calendar, label), options, diagnoses, results.sessions)
         person, lacks = choose_visit(results, target)
         people.append(person)
         exclusions += [*lacks, *_not_in_the_study(out, label, phenotypes)]
 
-    inclusion = Inclusion(tuple(people), phenotypes, diagnoses, len(labels)).excluding(exclusions)
+    inclusion = Inclusion(tuple(people), phenotypes, diagnoses, len(labels), measures=account_of(tables))
+    inclusion = inclusion.excluding(exclusions)
+    inclusion = inclusion.excluding(_other_software(inclusion.people))
     inclusion = inclusion.excluding(_other_tasks(inclusion.people))
     inclusion = inclusion.excluding(_copies(inclusion.people))
     if not inclusion.people:
         examples = inclusion.table().drop_duplicates("reason").head(3)
         reasons = " ".join(examples.participant_id + ": " + examples.reason)
-        raise DataError(f"Nobody in {out} can be classified. {reasons}{_failed_join(out, with_results, phenotypes)}")
+        hint = _failed_join(out, with_results or sorted(in_tables), phenotypes)
+        raise DataError(f"Nobody in {out} can be classified. {reasons}{hint}")
     return inclusion
 
 
 def _people_with_results(out: Path, asked_for: Collection[str]) -> list[str]:
     labels = sorted(labels_in(out, "sub"))
-    if not labels:
-        raise MissingInputError(f"{out} holds no participant results. Run the participant level into it first.")
     if len(asked_for or labels) > MAX_PEOPLE:
         raise DataError(f"{out} holds {len(labels):,} people; the limit is {MAX_PEOPLE:,}. Use --participant-label.")
     _refuse_unfinished(out, asked_for or labels)
@@ -114,6 +133,19 @@ def _other_tasks(people: Sequence[Participant]) -> list[Exclusion]:
         return []
     others = {label: task for label, task in tasks.items() if task != REST}
     return [Exclusion(label, f"No resting run; only task '{task}'.", FMRI) for label, task in others.items()]
+
+
+def _other_software(people: Sequence[Participant]) -> list[Exclusion]:
+    """FreeSurfer's versions and FastSurfer measure differently, so only the commonest is pooled."""
+    segmented = [person for person in people if FREESURFER in person.scans]
+    software = {person.label: person.scans[FREESURFER].first_feature["settings"]["Software"] for person in segmented}
+    exclusions = []
+    for commonest, _ in Counter(software.values()).most_common(1):
+        for label, own in software.items():
+            if own != commonest:
+                reason = f"Measured by {own}, and most people by {commonest}. Run one version on everyone."
+                exclusions.append(Exclusion(label, reason, FREESURFER))
+    return exclusions
 
 
 def _copies(people: Sequence[Participant]) -> list[Exclusion]:

@@ -8,8 +8,9 @@ import pandas as pd
 
 from bidsapp.arrays import Array
 from bidsapp.atlases.atlas import Atlas
+from bidsapp.atlases.builtin import aal_on_coarse_grid
 from bidsapp.atlases.library import kept_atlas
-from bidsapp.atlases.templates import ATLAS_SPACE, COMMON_GRID
+from bidsapp.atlases.templates import ATLAS_SPACE, COARSE_GRID, COMMON_GRID
 from bidsapp.errors import ElmwaveError
 from bidsapp.evaluation.metrics import ratio
 from bidsapp.evaluation.patterns import region_activations, region_directions
@@ -31,13 +32,13 @@ def region_table(scored: list[Scored], patterns: list[Array]) -> pd.DataFrame:
         is_primary = own is scored[0]
         activations = region_activations(blocks, patterns) if is_primary else {}
         directions = region_directions(blocks, patterns) if is_primary else {}
-        for modality, block in {block.modality.name: block for block in blocks}.items():
+        for atlas, block in {block.atlas: block for block in blocks if block.atlas}.items():
             columns = {
-                "atlas": block.atlas,
+                "atlas": atlas,
                 "region": block.regions,
-                "activation": activations.get(modality, math.nan),
-                "direction": directions.get(modality, math.nan),
-                "frequency": np.mean([fold[modality] for fold in folds], axis=0),
+                "activation": activations.get(atlas, math.nan),
+                "direction": directions.get(atlas, math.nan),
+                "frequency": np.mean([fold[atlas] for fold in folds], axis=0),
             }
             tables.append(pd.DataFrame(own.pipeline.identity | columns))
     return stacked(tables)
@@ -47,7 +48,9 @@ def maps_and_figures(
     regions: pd.DataFrame, primary: Scored, patterns: list[Array], output_dir: Path
 ) -> tuple[dict[str, bytes], dict[str, bytes]]:
     """NIfTI maps of the table and pictures of the primary pipeline, by name, for the atlases whose image is known."""
-    maps, figures = {}, {}
+    maps, figures = _voxel_maps(primary, patterns), {}
+    if regions.empty:
+        return maps, {}
     first_block = primary.study.cohort.blocks[primary.pipeline.blocks[0]]
     for names, table in regions.groupby(["features", "selector", "classifier", "atlas"], sort=False):
         atlas_name = names[-1]
@@ -67,6 +70,17 @@ def maps_and_figures(
             first_class_pattern = first_block.by_region(patterns[0][-1])
             figures["connectome"] = brains.connectome_picture(first_class_pattern, _centres(atlas))
     return maps, figures
+
+
+def _voxel_maps(primary: Scored, patterns: list[Array]) -> dict[str, bytes]:
+    """Each voxel's correlation with the score of the first class."""
+    maps = {}
+    for name, pattern in zip(primary.pipeline.blocks, patterns):
+        if primary.study.cohort.blocks[name].family.layout is Layout.VOXELS:
+            volume = np.zeros(COARSE_GRID.shape, np.float32)
+            volume[aal_on_coarse_grid() > 0] = pattern[-1]
+            maps["voxels_pattern"] = nifti_bytes(volume, COARSE_GRID)
+    return maps
 
 
 def _geometry(name: str, regions: tuple[str, ...], output_dir: Path) -> Atlas | None:

@@ -10,10 +10,12 @@ import pandas as pd
 
 from bidsapp.arrays import Array
 from bidsapp.errors import DataError, listed
-from bidsapp.evaluation.cohort import Coding, Cohort
-from bidsapp.evaluation.models import ContrastModel
+from bidsapp.evaluation.cohort import Coding, Cohort, FeatureBlock
+from bidsapp.evaluation.models import ContrastModel, FittedModel
+from bidsapp.features.measures import source_of
 from bidsapp.group.analyses import diagnoses_in
-from bidsapp.group.cohort import cohort_of, differences, load_blocks, made_with
+from bidsapp.group.blocks import BlockLoader, hippocampus_of
+from bidsapp.group.cohort import cohort_of, differences, made_with
 from bidsapp.group.covariate_sources import CovariateOptions, read_covariates
 from bidsapp.group.head_size import head_sizes_for
 from bidsapp.group.people import Inclusion, Participant
@@ -34,6 +36,7 @@ class NewCohort(NamedTuple):
     is_rescan: Array  # taken to be someone else in the cohort
     covariates: pd.DataFrame  # covariates.tsv
     inclusion: Inclusion
+    hippocampus: FeatureBlock | None  # the baseline
 
     @property
     def found(self) -> list[str]:
@@ -46,7 +49,7 @@ def cohort_for(
 ) -> NewCohort:
     """Everyone who has the models' features, provided that those were made as the models' own were."""
     models = saved.contrasts
-    blocks = {name: made for model in models for name, made in model.made_with.items()}
+    blocks = {name: model.made_with[name] for model in models for name in model.needs}
     head_sizes = head_sizes_for(models, model_dir, inclusion, options.label_column)
     inclusion = head_sizes.applied_to(inclusion)
     _check_features(blocks, model_dir, inclusion.people)
@@ -67,10 +70,18 @@ def cohort_for(
         frame["site"] = categorical([""] * len(people))
     _check_categories(frame, confounds)
 
-    identifying = identifying_blocks(blocks)
+    identifying = identifying_blocks(blocks, {name for person in people for name in person.blocks})
     remembered = [name for name in saved.training.sketches if any(name in person.blocks for person in people)]
-    stored = load_blocks(people, [*blocks, *identifying, *remembered], nprocs)
-    cohort = cohort_of(people, frame, head_sizes.rescaled(stored, people), head_sizes.source)
+    loader = BlockLoader(head_sizes, covariates, nprocs)
+    loaded = loader.load([*blocks, *identifying, *remembered], people)
+    for model in models:
+        for name in model.made_with.keys() - loaded.keys():
+            loaded[name] = hippocampus_of(loaded[source_of(name)], model.made_with[name]["settings"])
+    if hippocampus := loader.hippocampus(people):
+        hippocampus = loaded.setdefault(hippocampus.name, hippocampus)
+    cohort = cohort_of(people, frame, loaded, head_sizes.source)
+    for model in models:
+        _check_measures(model.fitted, model_dir, cohort)
     overlap = find_overlap(saved.training, people, cohort)
     rescans = find_rescans(people, [cohort.blocks[name] for name in identifying], frame)
 
@@ -78,7 +89,7 @@ def cohort_for(
     untested = covariates.outside_the_test(labelled, cohort.confounds_of(blocks, confounds))
     inclusion = inclusion.excluding([*untested, *_unscored(models, people, overlap, rescans)])
     is_rescan = np.isin(cohort.people, [rescan.person for rescan in rescans])
-    return NewCohort(cohort, overlap, is_rescan, covariates.account(people), inclusion)
+    return NewCohort(cohort, overlap, is_rescan, covariates.account(people), inclusion, hippocampus)
 
 
 def _check_features(blocks: Mapping[str, Mapping[str, Any]], model_dir: Path, people: Sequence[Participant]) -> None:
@@ -88,7 +99,7 @@ def _check_features(blocks: Mapping[str, Mapping[str, Any]], model_dir: Path, pe
             found = listed(sorted({block for person in people for block in person.blocks}))
             raise DataError(
                 f"The model in {model_dir} needs {name} features, and this cohort has {found}. "
-                "Run the participant level with the model's atlas and modalities."
+                "Run the participant level with the model's atlas and modalities, or give its tables with --measures."
             )
         for person in having:
             if unlike := differences(made_with(person, name), trained_on):
@@ -99,11 +110,24 @@ def _check_features(blocks: Mapping[str, Mapping[str, Any]], model_dir: Path, pe
                 )
 
 
+def _check_measures(model: FittedModel, model_dir: Path, cohort: Cohort) -> None:
+    if lacking := [name for name in model.blocks_needing_head_size if cohort.blocks[name].head_sizes is None]:
+        raise DataError(
+            f"The model in {model_dir} adjusts {listed(lacking)} for head size, which too few people of this cohort "
+            "have. Add an ICV column to one of the tables, measured as the training cohort's was."
+        )
+    if unlike := model.blocks_on_another_scale(cohort):
+        raise DataError(
+            f"Most values of {listed(unlike)} lie far outside those that the model in {model_dir} was trained on. "
+            "Give them in the same unit, and adjusted for head size only if the training cohort's were."
+        )
+
+
 def _without_features(models: Sequence[ContrastModel], inclusion: Inclusion) -> list[Exclusion]:
-    needed = {name for model in models for name in model.made_with}
+    needed = {name for model in models for name in model.needs}
     exclusions = []
     for person in inclusion.people:
-        if not any(model.made_with.keys() <= person.blocks.keys() for model in models):
+        if not any(set(model.needs) <= person.blocks.keys() for model in models):
             missing = listed(sorted(needed - person.blocks.keys()))
             causes = inclusion.reasons_of(person.label).values()
             exclusions.append(Exclusion(person.label, " ".join([f"Lacks the model's features {missing}.", *causes])))

@@ -41,7 +41,12 @@ def publish(folder: ResultFolder, outputs: Outputs, settings: GroupSettings) -> 
     methods = outputs.methods.text
     if inclusion.is_simulated:
         methods = f"The data are simulated.\n\n{methods}"
-    tables = {"exclusions": inclusion.table(), "covariates": outputs.covariates, **_joined_tables(outputs.summaries)}
+    tables = {
+        "exclusions": inclusion.table(),
+        "covariates": outputs.covariates,
+        "measures": inclusion.measures,
+        **_joined_tables(outputs.summaries),
+    }
 
     files = table_files(tables, about) | _pictures(outputs.summaries)
     files["methods.md"] = methods.encode()

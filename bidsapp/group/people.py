@@ -8,20 +8,23 @@ from typing import Any
 
 import pandas as pd
 
+from bidsapp.arrays import Array
+from bidsapp.io.head_sizes import Estimates, stored_estimates
 from bidsapp.io.records import Record
 from bidsapp.phenotypes.diagnoses import Diagnoses
 from bidsapp.phenotypes.tables import Phenotypes
 from bidsapp.phenotypes.targets import EVERYTHING, Exclusion
-from bidsapp.registry import Modality
+from bidsapp.registry import FREESURFER, GREY_MATTER, Modality
 
 
 @dataclass(frozen=True)
 class StoredScan:
-    """What the participant level stored for one modality at one session."""
+    """What the participant level stored for one modality at one session, or one row of a table of measures."""
 
     folder: Path
     session: str
     record: Record
+    row: Array | None = field(default=None, compare=False)  # a table's values, which are in no file of their own
 
     @property
     def first_feature(self) -> dict[str, Any]:
@@ -44,6 +47,15 @@ class Participant:
         """By the name of each block of features that they have, the scan that holds it."""
         return {name: scan for scan in self.scans.values() for name in scan.record.features}
 
+    @property
+    def head_sizes(self) -> Estimates:
+        """Every kind of intracranial volume that the participant level measured, in mL."""
+        estimates: Estimates = {}
+        for modality in (FREESURFER, GREY_MATTER):
+            if modality in self.scans:
+                estimates |= stored_estimates(self.scans[modality].record.measures)
+        return estimates
+
 
 @dataclass(frozen=True)
 class Inclusion:
@@ -54,6 +66,7 @@ class Inclusion:
     diagnoses: Diagnoses
     n_listed: int  # in or out
     exclusions: tuple[Exclusion, ...] = ()
+    measures: pd.DataFrame = field(default_factory=pd.DataFrame)  # what became of each column of --measures
 
     def excluding(self, exclusions: Iterable[Exclusion]) -> "Inclusion":
         """Without these people, or these scans of theirs. Any other scope is only recorded."""
@@ -86,7 +99,7 @@ class Inclusion:
             reasons = self.reasons_of(label)
             if label in included:
                 absent = [modality for modality in modalities if modality not in included[label].scans]
-                reasons = {modality: f"No {modality} scan." for modality in absent} | reasons
+                reasons = {modality: _absence(modality) for modality in absent} | reasons
             else:
                 of_all_scans = " ".join(dict.fromkeys(reasons.values()))
                 reasons = {EVERYTHING: reasons.get(EVERYTHING, of_all_scans)}
@@ -97,3 +110,7 @@ class Inclusion:
     def is_simulated(self) -> bool:
         """Whether any scan that is used was simulated."""
         return any(scan.record.simulated for person in self.people for scan in person.scans.values())
+
+
+def _absence(modality: Modality) -> str:
+    return "No FreeSurfer subject." if modality == FREESURFER else f"No {modality} scan."

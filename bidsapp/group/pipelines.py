@@ -1,43 +1,29 @@
 """Which pipelines run for a contrast. This is fixed from who has what, before any result is seen."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
-from bidsapp.arrays import Array
-from bidsapp.errors import DataError, UsageError, listed, suggestion
+from bidsapp.errors import DataError, listed
 from bidsapp.evaluation.statistics import MOST_SEQUENTIAL_DRAWS
-from bidsapp.evaluation.study import BASELINE, PRIMARY, Pipeline
+from bidsapp.evaluation.study import BASELINE, MODALITY, PRIMARY, Pipeline
 from bidsapp.evaluation.training import permutes_at_once
-from bidsapp.features.family import FeatureFamily, block_name, load_family, parse_block_name
-from bidsapp.registry import FAMILIES, FUSED, FUSED_FAMILIES, MODALITIES, NO_SELECTOR
+from bidsapp.features.family import load_family, modality_of
+from bidsapp.features.measures import source_of
+from bidsapp.group.feature_choice import (
+    Features,
+    Inventory,
+    blocks_for,
+    hippocampus_in,
+    is_variant,
+    that_most_people_have,
+    variants_of,
+)
+from bidsapp.registry import ANATOMY, FREESURFER, FUSED, GREY_MATTER, HIPPOCAMPUS, NO_SELECTOR, STACKS
 from bidsapp.settings import GroupSettings
 
 DEFAULT_PERMUTATIONS = 1000
 _FOLDS, _CONNECTOME_FOLDS = 5, 10
-_SHARE_WITH_BOTH = 0.8
-Inventory = Mapping[str, Array]  # for each block, which of the contrast's people have it
-
-
-class Features(NamedTuple):
-    """A value of --features: a family or `fused`, and perhaps an atlas or another variant."""
-
-    family: str
-    variant: str = ""
-
-    @classmethod
-    def parse(cls, text: str) -> "Features":
-        """From `embedding` or `embedding:Networks32`."""
-        family, _, variant = text.partition(":")
-        if family.lower() not in (known := [*FAMILIES, FUSED]):
-            raise UsageError(f"--features {text} is unknown. {suggestion(family.lower(), known)}")
-        return cls(family.lower(), variant)
-
-    def __str__(self) -> str:
-        return block_name(*self) if self.variant else self.family
 
 
 class Cell(NamedTuple):
@@ -79,21 +65,19 @@ class PipelineOptions:
 
 
 def choose_pipelines(options: PipelineOptions, inventory: Inventory, *, has_confounds: bool) -> list[Pipeline]:
-    """The primary, the baselines, then the exploratory pipelines."""
+    """The primary, the baselines, each modality alone, then the exploratory pipelines."""
     cells = _named_cells(options) if options.names_pipelines else _preset_cells(options.preset, inventory)
     others = [_pipeline(cell, options, inventory) for cell in cells]
     if options.names_pipelines and len(others) == 1:
         primary = replace(others[0], role=PRIMARY, is_named=True)
     else:
         primary = replace(_pipeline(Cell(Features(FUSED), NO_SELECTOR, "ridge"), options, inventory), role=PRIMARY)
-    linear = replace(primary, selector=NO_SELECTOR, classifier="logistic", role=BASELINE, is_named=False)
-    baselines = [linear]
-    if has_confounds:
-        baselines.append(replace(linear, features="confounds", blocks=()))
+    baselines = _baselines(primary, inventory, has_confounds=has_confounds)
+    alone = _each_modality(primary, options, inventory)
 
     # A cell that is also the primary or a baseline runs once, in that role, and stays in its grid.
     chosen: dict[str, Pipeline] = {}
-    for pipeline in [primary, *baselines, *(other for other in others if other.blocks)]:
+    for pipeline in [primary, *baselines, *alone, *(other for other in others if other.blocks)]:
         chosen[pipeline.title] = replace(chosen.get(pipeline.title, pipeline), grid=pipeline.grid)
     return [_with_permutations(pipeline, options.permutations) for pipeline in chosen.values()]
 
@@ -123,7 +107,9 @@ def _preset_cells(preset: str, inventory: Inventory) -> list[Cell]:
     wanted = {grid: definition for grid, definition in grids.items() if preset in (grid, "full")}
     cells = []
     for grid, (family, selectors, classifiers) in wanted.items():
-        for variant, classifier, selector in product(_variants(load_family(family), inventory), classifiers, selectors):
+        for variant, classifier, selector in product(
+            variants_of(load_family(family), inventory), classifiers, selectors
+        ):
             cells.append(Cell(Features(family, variant), selector, classifier, grid))
     if not cells:
         needed = " or ".join(family for family, _, _ in wanted.values())
@@ -132,65 +118,51 @@ def _preset_cells(preset: str, inventory: Inventory) -> list[Cell]:
 
 
 def _pipeline(cell: Cell, options: PipelineOptions, inventory: Inventory) -> Pipeline:
-    hints = [features.variant for features in options.features]
-    if cell.features.family == FUSED:
-        blocks = _fused_blocks(cell.features.variant, inventory, hints)
-    else:
-        family = load_family(cell.features.family)
-        variant = _choose_variant(family, cell.features.variant, inventory, hints)
-        blocks = (block_name(family.name, variant),) if variant else ()
-    if not blocks and options.names_pipelines:
-        raise DataError(f"Nobody has {cell.features} features. The participant level made {listed(sorted(inventory))}.")
+    wanted = blocks_for(cell.features, inventory, hints=[features.variant for features in options.features])
+    if not wanted and options.names_pipelines:
+        raise DataError(f"Nobody has {cell.features} features. There are {listed(sorted(inventory))}.")
+    needs = that_most_people_have(wanted, inventory)
+    left_out = tuple(block for block in wanted if block not in needs)
+    blocks = needs
+    if cell.features.family in STACKS:
+        # Among a hundred regions a ridge dilutes the one that is known to matter, so it gets a weight of its own.
+        blocks += tuple(block for block in hippocampus_in(inventory) if source_of(block) in needs)
 
     # The connectome preset has ten folds, as in Lama et al.
     is_connectome_preset = cell.grid == "connectome" or (options.preset == "connectome" and not options.names_pipelines)
     folds = options.folds or (_CONNECTOME_FOLDS if is_connectome_preset else _FOLDS)
-    return Pipeline(str(cell.features), cell.selector, cell.classifier, blocks, blocks, folds, grid=cell.grid)
+    names = (str(cell.features), cell.selector, cell.classifier)
+    return Pipeline(*names, blocks, needs, folds, grid=cell.grid, left_out=left_out)
 
 
-def _fused_blocks(atlas: str, inventory: Inventory, hints: list[str]) -> tuple[str, ...]:
-    """Those of all modalities if most people have them all, and else those of the commonest."""
-    arms = []
-    for modality in MODALITIES:
-        families = [family for family in map(load_family, FUSED_FAMILIES) if family.modality == modality]
-        wanted = atlas if families[0].variant_option == "--atlas" else ""
-        if variant := _choose_variant(families[0], wanted, inventory, hints):
-            arms.append(tuple(block_name(family.name, variant) for family in families))
-    having = [inventory[arm[0]] for arm in arms]
-    if np.all(having, axis=0).sum() >= _SHARE_WITH_BOTH * np.any(having, axis=0).sum():
-        return tuple(block for arm in arms for block in arm)
-    return max(arms, key=lambda arm: inventory[arm[0]].sum(), default=())
+def _baselines(primary: Pipeline, inventory: Inventory, *, has_confounds: bool) -> list[Pipeline]:
+    """On the primary's people and folds."""
+    linear = replace(primary, selector=NO_SELECTOR, classifier="logistic", role=BASELINE, is_named=False, left_out=())
+    baselines = [linear]
+    if has_confounds:
+        baselines.append(replace(linear, features="confounds", blocks=()))
+    for block in hippocampus_in(inventory):
+        needs = (*primary.needs, block)
+        baselines.append(replace(linear, features=HIPPOCAMPUS, classifier="ridge", blocks=(block,), needs=needs))
+    return baselines
 
 
-def _variants(family: FeatureFamily[Any], inventory: Inventory) -> list[str]:
-    """Those that anyone has: the usual ones in their order, then the others by name."""
-    found = set()
-    for name, who in inventory.items():
-        own_family, variant = parse_block_name(name)
-        if own_family.name == family.name and who.any():
-            found.add(variant)
-    return [variant for variant in family.variants if variant in found] + sorted(found - set(family.variants))
-
-
-def _choose_variant(family: FeatureFamily[Any], wanted: str, inventory: Inventory, hints: list[str]) -> str | None:
-    """The one asked for; else the default, one that another value of --features names, or the only one."""
-    found = _variants(family, inventory)
-    by_folded = {variant.casefold(): variant for variant in found}
-    if wanted:
-        if (folded := wanted.replace("-", "").casefold()) not in by_folded:
-            raise DataError(
-                f"Nobody has {family.name} features for '{wanted}' (found: {listed(found)}). "
-                f"Choose one of those, or run the participant level with {family.variant_option}."
-            )
-        return by_folded[folded]
-    for candidate in [family.variants[-1], *hints]:
-        if candidate.casefold() in by_folded:
-            return by_folded[candidate.casefold()]
-    if len(found) > 1:
-        is_fused_atlas = family.name in FUSED_FAMILIES and family.variant_option == "--atlas"
-        example = block_name(FUSED if is_fused_atlas else family.name, found[0])
-        raise UsageError(f"There are features for {listed(found)}. Choose one, as in --features {example}.")
-    return found[0] if found else None
+def _each_modality(primary: Pipeline, options: PipelineOptions, inventory: Inventory) -> list[Pipeline]:
+    """A fused primary's modalities alone, and those that it left out, each on everyone who has it."""
+    fused = Features.parse(primary.features)
+    modalities = list(dict.fromkeys(map(modality_of, [*primary.needs, *primary.left_out])))
+    if fused.family != FUSED or len(modalities) < 2:
+        return []
+    choices = [Features.parse(modality.features) for modality in modalities]
+    if {GREY_MATTER, FREESURFER} < set(modalities):  # all that one T1w image gives
+        choices.insert(0, Features(ANATOMY))
+    if fused.variant:  # the atlas, where a modality has a choice of them
+        has_it = {modality_of(block).features for block in primary.needs if is_variant(block, fused.variant)}
+        choices = [choice._replace(variant=fused.variant) if choice.family in has_it else choice for choice in choices]
+    pipelines = [_pipeline(Cell(features, NO_SELECTOR, "ridge"), options, inventory) for features in choices]
+    is_stack = (primary.selector, primary.classifier) == (NO_SELECTOR, "ridge")
+    others = [pipeline for pipeline in pipelines if not is_stack or pipeline.needs != primary.needs]
+    return [replace(pipeline, role=MODALITY, folds=primary.folds) for pipeline in others]
 
 
 def _with_permutations(pipeline: Pipeline, asked: int | None) -> Pipeline:

@@ -1,33 +1,35 @@
 """A saved model's predictions for a new cohort, and their scores."""
 
-from collections import Counter
-from collections.abc import Sequence
 from dataclasses import fields, replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from bidsapp.arrays import Array
-from bidsapp.errors import UsageError, listed
+from bidsapp.errors import UsageError
 from bidsapp.evaluation.adjustment import adjust
+from bidsapp.evaluation.comparisons import site_numbers, site_weights
 from bidsapp.evaluation.demographics import describe_classes, imbalances
-from bidsapp.evaluation.external import assess_fixed_model, bootstrapped_metrics, brier_score, probabilities
-from bidsapp.evaluation.metrics import confusion
+from bidsapp.evaluation.external import (
+    assess_fixed_model,
+    bootstrapped_difference,
+    bootstrapped_metrics,
+    brier_score,
+    probabilities,
+)
+from bidsapp.evaluation.metrics import confusion, scored_classes
 from bidsapp.evaluation.models import ContrastModel
-from bidsapp.evaluation.scoring import result_columns
+from bidsapp.evaluation.scoring import Row, estimate_columns, result_columns
 from bidsapp.evaluation.verdict import Verdict, verdict
 from bidsapp.group.new_cohort import NewCohort
-from bidsapp.group.saved_model import SavedModel
 from bidsapp.group.summary import prediction_table
-from bidsapp.phenotypes.diagnoses import parse_contrast
+from bidsapp.registry import HIPPOCAMPUS, NO_SELECTOR
 from bidsapp.reports import figures
-from bidsapp.reports.contents import Summary
+from bidsapp.reports.contents import Summary, hippocampus_in_words
 from bidsapp.settings import GroupSettings
 
 _TRAINING_OPTIONS = (
     "preset",
-    "features",
     "selectors",
     "classifiers",
     "folds",
@@ -48,21 +50,10 @@ def refuse_training_options(settings: GroupSettings) -> None:
             )
 
 
-def with_contrasts(saved: SavedModel, model_dir: Path, asked_for: Sequence[str]) -> SavedModel:
-    """Only the contrasts that --contrast names, if it names any."""
-    by_members = {model.contrast.members: model for model in saved.contrasts}
-    known = Counter(diagnosis for model in saved.contrasts for diagnosis in model.contrast.diagnoses)
-    wanted = [parse_contrast(text, known)[1] for text in asked_for]
-    if not set(wanted) <= by_members.keys():
-        names = listed(model.contrast.name for model in saved.contrasts)
-        raise UsageError(f"The model in {model_dir} has the contrasts {names}. Choose among them, or drop --contrast.")
-    return replace(saved, contrasts=[by_members[members] for members in wanted or by_members])
-
-
 def apply_model(model: ContrastModel, new: NewCohort, permutations: int, seed: int) -> Summary:
     """Everyone gets a prediction; only labelled people whom the model never saw are scored, each once."""
     cohort, contrast = new.cohort, model.contrast
-    rows = np.flatnonzero(cohort.having(model.fitted.blocks))
+    rows = np.flatnonzero(cohort.having(model.needs))
     scores = model.fitted.scores(cohort, rows)
     predictions = _predictions(model, new, rows, scores)
 
@@ -73,7 +64,7 @@ def apply_model(model: ContrastModel, new: NewCohort, permutations: int, seed: i
         return replace(summary, tables=summary.tables | {"predictions": predictions})
     who = "people whom the model has not seen" if new.overlap.seen.any() else "people"
     text = f"Predictions only: scoring needs at least {_FEWEST_TO_SCORE} labelled {who} in each class."
-    tables = {"results": pd.DataFrame(), "demographics": pd.DataFrame(), "predictions": predictions}
+    tables = dict.fromkeys(["results", "comparisons", "demographics"], pd.DataFrame()) | {"predictions": predictions}
     return Summary(contrast, tables, Verdict("not scored", text))
 
 
@@ -116,11 +107,40 @@ def _score(model: ContrastModel, new: NewCohort, rows: Array, scores: Array, per
         "verdict": conclusion.code,
     }
     title = " / ".join(model.identity.values())
+    results, comparisons = [result], []
+    if new.hippocampus and model.features != HIPPOCAMPUS:
+        measured = new.hippocampus.present[rows]
+        if np.bincount(y[measured], minlength=len(contrast.classes)).min() >= _FEWEST_TO_SCORE:
+            baseline, comparison = _against_hippocampus(new, rows[measured], y[measured], scores[measured], seed)
+            results.append(baseline)
+            comparisons.append({"first": title} | comparison)
     return Summary(
         contrast,
-        tables={"results": pd.DataFrame([result]), "demographics": demographics},
+        tables={
+            "results": pd.DataFrame(results),
+            "comparisons": pd.DataFrame(comparisons),
+            "demographics": demographics,
+        },
         verdict=conclusion,
         imbalances=imbalanced,
         confusions=[(title, confusion(scores, y))],
         figures={"roc": figures.roc_curves({title: [(scores, y)]})},
+        hippocampus=hippocampus_in_words(cohort),
     )
+
+
+def _against_hippocampus(new: NewCohort, rows: Array, y: Array, scores: Array, seed: int) -> tuple[Row, Row]:
+    """Its rows of results.tsv and comparisons.tsv. It needs no training: the smaller, the nearer the first class."""
+    assert new.hippocampus is not None
+    volumes = np.log(new.hippocampus.values[rows, 0])
+    codes = np.array(scored_classes(scores.shape[1]))
+    shrinkage = (np.median(volumes) - volumes) * (codes - codes.max() / 2)
+    sites = None if new.cohort.sites_among(rows) is None else new.cohort.sites[rows]
+    identity = {"features": HIPPOCAMPUS, "selector": NO_SELECTOR, "classifier": "untrained"}
+    estimates = bootstrapped_metrics(shrinkage, y, sites, seed)
+    baseline = {**identity, "primary": False, "n": len(rows), **estimate_columns(estimates), "role": "baseline"}
+
+    weights = site_weights(y, site_numbers(new.cohort)[rows], scores.shape[1])
+    difference, low, high = bootstrapped_difference(scores, shrinkage, y, weights, seed)
+    comparison = {"auc_difference": difference, "auc_difference_low": low, "auc_difference_high": high}
+    return baseline, {"second": " / ".join(identity.values()), "n": len(rows), **comparison}

@@ -1,7 +1,7 @@
 """The same person, scanned or exported again: within a cohort, and against a saved model."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,21 +13,22 @@ from bidsapp.evaluation import sketches
 from bidsapp.evaluation.cohort import Cohort, FeatureBlock
 from bidsapp.evaluation.similarity import same_people
 from bidsapp.evaluation.study import Study
-from bidsapp.features.family import block_name, load_family, parse_block_name
+from bidsapp.features.family import block_name, load_family, modality_of
+from bidsapp.features.measures import source_of
 from bidsapp.group.people import Participant
 from bidsapp.phenotypes.targets import Exclusion
 from bidsapp.registry import Modality
 
 
-def identifying_blocks(blocks: Iterable[str]) -> list[str]:
-    """For each modality among `blocks`, the block in which people differ most from each other."""
+def identifying_blocks(blocks: Iterable[str], available: Collection[str]) -> list[str]:
+    """For each modality among `blocks`, the one of the `available` blocks in which people differ most."""
     chosen: dict[Modality, str] = {}
-    for name in blocks:
-        family, variant = parse_block_name(name)
-        identifying = load_family(family.modality.identifying_family)
-        if family.variant_option != identifying.variant_option:  # its variants are of another kind
-            variant = identifying.variants[-1]
-        chosen.setdefault(family.modality, block_name(identifying.name, variant))
+    for name in map(source_of, blocks):
+        modality = modality_of(name)
+        identifying = load_family(modality.identifying_family)
+        variants = [name.partition(":")[2], *reversed(identifying.variants)]  # its own atlas, or else the default
+        candidates = [block_name(identifying.name, variant) for variant in variants]
+        chosen.setdefault(modality, next((block for block in candidates if block in available), name))
     return list(chosen.values())
 
 
@@ -68,13 +69,16 @@ def _salted(salt: str, fingerprints: Iterable[str]) -> set[str]:
 
 
 def remember_people(people: Sequence[Participant], study: Study) -> TrainingPeople:
-    """Whoever trained the primary of one of the study's contrasts."""
-    trained = np.any([study.people_of(analysis, analysis.primary) for analysis in study.analyses], axis=0)
+    """Whoever trained one of the study's saved models."""
+    saved = [
+        (analysis, pipeline) for analysis in study.analyses for pipeline in analysis.pipelines if pipeline.is_saved
+    ]
+    trained = np.any([study.people_of(analysis, pipeline) for analysis, pipeline in saved], axis=0)
     labels = set(study.cohort.people[trained])
     fingerprints = {fingerprint for person in people if person.label in labels for fingerprint in person.fingerprints}
     salt = hashlib.sha256(" ".join(sorted(fingerprints)).encode()).hexdigest()[:32]  # one cohort gives one file
     remembered = {}
-    for name in identifying_blocks(block for analysis in study.analyses for block in analysis.primary.blocks):
+    for name in identifying_blocks((block for _, pipeline in saved for block in pipeline.blocks), study.cohort.blocks):
         block = study.cohort.blocks[name]
         remembered[name] = sketches.remember(_features(block, np.flatnonzero(block.present & trained)), salt)
     return TrainingPeople(salt, sorted(_salted(salt, fingerprints)), remembered)

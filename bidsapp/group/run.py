@@ -14,11 +14,12 @@ from bidsapp.group.covariates import account_in_words
 from bidsapp.group.crossvalidation import Workers, cross_validate, shared
 from bidsapp.group.design import design_study
 from bidsapp.group.inclusion import include
+from bidsapp.group.model_choice import models_for, table_columns, with_contrasts
 from bidsapp.group.new_cohort import application_notes, cohort_for
 from bidsapp.group.outputs import Outputs, publish
 from bidsapp.group.people import Inclusion
 from bidsapp.group.pipelines import DEFAULT_PERMUTATIONS, PipelineOptions
-from bidsapp.group.predict import apply_model, refuse_training_options, with_contrasts
+from bidsapp.group.predict import apply_model, refuse_training_options
 from bidsapp.group.rescans import remember_people
 from bidsapp.group.saved_model import SavedModel, load_model
 from bidsapp.group.summary import summarise_all
@@ -59,7 +60,8 @@ def _train(settings: GroupSettings) -> Path:
 def _apply(settings: GroupSettings, model_dir: Path) -> Path:
     refuse_training_options(settings)
     saved = with_contrasts(load_model(model_dir), model_dir, settings.contrast)
-    inclusion = include(settings, diagnoses_in([model.contrast for model in saved.contrasts]))
+    inclusion = include(settings, diagnoses_in([model.contrast for model in saved.contrasts]), table_columns(saved))
+    saved, stand_ins = models_for(saved, model_dir, inclusion.people, settings.features)
     new = cohort_for(saved, model_dir, inclusion, CovariateOptions.of(settings), settings.nprocs)
     _log_covariates(new.covariates, new.inclusion)
     permutations = DEFAULT_PERMUTATIONS if settings.permutations is None else settings.permutations
@@ -70,7 +72,7 @@ def _apply(settings: GroupSettings, model_dir: Path) -> Path:
             raise UsageError(f"The result would replace the model in {model_dir}. Give it another --name.")
         if _needs_writing(folder, settings.overwrite):
             summaries = [apply_model(model, new, permutations, settings.random_seed) for model in saved.contrasts]
-            notes = application_notes(saved, new)
+            notes = [*stand_ins, *application_notes(saved, new)]
             methods = describe_application(saved.contrasts, new.cohort, summaries, new.overlap.claim)
             publish(folder, Outputs(summaries, methods, notes, new.covariates, new.inclusion), settings)
     return folder.final / REPORT
@@ -83,7 +85,11 @@ def _log_covariates(covariates: pd.DataFrame, inclusion: Inclusion) -> None:
 
 def _digest(work: object, covariates: pd.DataFrame, inclusion: Inclusion) -> str:
     """Changes whenever the result could."""
-    return str(joblib.hash((__version__, work, covariates.to_csv(), inclusion.table().to_csv()), "sha1"))
+    return str(
+        joblib.hash(
+            (__version__, work, covariates.to_csv(), inclusion.table().to_csv(), inclusion.measures.to_csv()), "sha1"
+        )
+    )
 
 
 def _needs_writing(folder: ResultFolder, overwrite: bool) -> bool:

@@ -24,6 +24,11 @@ class SavedModel:
     simulated: bool
     training: TrainingPeople
 
+    @property
+    def every_model(self) -> list[ContrastModel]:
+        """The primaries, and each of their modalities alone."""
+        return [model for primary in self.contrasts for model in (primary, *primary.modalities)]
+
     def files(self) -> dict[str, bytes]:
         """The content of a model folder, by file name."""
         return model_files(
@@ -60,7 +65,7 @@ def _try_out(saved: SavedModel) -> None:
     """Using every part once finds a malformed one before any cohort is read."""
     if not saved.contrasts or not all(isinstance(scan, str) for scan in saved.training.scans):
         raise ValueError("no contrasts, or no training scans")
-    for model in saved.contrasts:
+    for model in saved.every_model:
         chances = probabilities(model.calibration, model.fitted.scores_of_nobody())
         sizes = {len(model.contrast.classes), len(model.contrast.members), len(model.class_sizes), chances.shape[1]}
         names = [*model.contrast.classes, *model.contrast.diagnoses, *model.identity.values()]
@@ -69,8 +74,8 @@ def _try_out(saved: SavedModel) -> None:
 
 
 def _unregistered(saved: SavedModel) -> list[str]:
-    families = {family_name_of(name) for model in saved.contrasts for name in model.fitted.blocks}
-    classifiers = {model.fitted.classifier for model in saved.contrasts}
+    families = {family_name_of(name) for model in saved.every_model for name in model.fitted.blocks}
+    classifiers = {model.fitted.classifier for model in saved.every_model}
     return sorted(map(str, (families - FAMILIES.keys()) | (classifiers - CLASSIFIERS.keys())))
 
 
@@ -90,6 +95,7 @@ def _stored(model: ContrastModel) -> dict[str, Any]:
         "columns": model.fitted.columns,
         "parameters": model.fitted.parameters,
         "fitted": model.fitted.attributes,
+        "modalities": [_stored(alone) for alone in model.modalities],
     }
 
 
@@ -114,4 +120,5 @@ def _restored(stored: dict[str, Any]) -> ContrastModel:
         head_size=None if stored["head_size"] is None else HeadSizeSource(stored["head_size"]).value,
         calibration=dict(stored["calibration"]),
         fitted=fitted,
+        modalities=tuple(map(_restored, stored.get("modalities", []))),
     )

@@ -1,6 +1,7 @@
 """One contrast's tables, maps and figures, from its folds."""
 
 import math
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pandas as pd
 from bidsapp.arrays import Array
 from bidsapp.evaluation.cohort import Cohort
 from bidsapp.evaluation.comparisons import best_cells, compare_all
+from bidsapp.evaluation.contributions import block_table
 from bidsapp.evaluation.demographics import describe_classes, imbalances
 from bidsapp.evaluation.external import calibrate
 from bidsapp.evaluation.metrics import threshold_metrics
@@ -24,7 +26,7 @@ from bidsapp.group.localisation import maps_and_figures, region_table
 from bidsapp.io.results import stacked
 from bidsapp.learning.base import decide
 from bidsapp.reports import figures
-from bidsapp.reports.contents import Summary
+from bidsapp.reports.contents import Summary, hippocampus_in_words
 from bidsapp.workers import run_all
 
 
@@ -44,7 +46,6 @@ def summarise(shared: SharedStudy, output_dir: Path, results: dict[Job, JobResul
     index = next(iter(results)).analysis
     analysis = study.analyses[index]
     final = results[Job(index)]
-    assert final.model is not None
     scored = [Scored.of(study, index, pipeline, results) for pipeline in analysis.pipelines]
     primary = scored[0]
 
@@ -53,6 +54,7 @@ def summarise(shared: SharedStudy, output_dir: Path, results: dict[Job, JobResul
     conclusion = verdict(primary.assessment, analysis.contrast.classes, imbalanced)
     tables = {
         "results": _results(scored, conclusion),
+        "blocks": block_table(primary),
         "predictions": stacked(map(_held_out_predictions, scored)),
         "comparisons": compare_all(scored),
         "best_cell": best_cells(scored),
@@ -62,6 +64,7 @@ def summarise(shared: SharedStudy, output_dir: Path, results: dict[Job, JobResul
         "regions": region_table(scored, final.patterns),
     }
     maps, brains = maps_and_figures(tables["regions"], primary, final.patterns, output_dir)
+    models = [_contrast_model(own, final.models[own.pipeline.title]) for own in scored if own.pipeline.is_saved]
     return Summary(
         analysis.contrast,
         tables,
@@ -70,9 +73,10 @@ def summarise(shared: SharedStudy, output_dir: Path, results: dict[Job, JobResul
         confusions=[(own.pipeline.title, own.confusion()) for own in scored],
         figures=figures.contrast_figures(scored, tables["feature_counts"]) | brains,
         maps=maps,
-        model=_contrast_model(primary, final.model),
+        model=replace(models[0], modalities=tuple(models[1:])),
         harmonized=[fold.harmonized for fold in primary.folds.values()],
         primary_is_named=primary.pipeline.is_named,
+        hippocampus=hippocampus_in_words(study.cohort),
     )
 
 
@@ -123,19 +127,19 @@ def _subgroups(primary: Scored) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def _contrast_model(primary: Scored, fitted: FittedModel) -> ContrastModel:
-    cohort = primary.study.cohort
+def _contrast_model(scored: Scored, fitted: FittedModel) -> ContrastModel:
+    cohort = scored.study.cohort
     blocks = [cohort.blocks[name] for name in fitted.blocks]
-    y = primary.analysis.y[primary.people]
-    auc = primary.estimates["auc"].value
+    y = scored.analysis.y[scored.people]
+    auc = scored.estimates["auc"].value
     return ContrastModel(
-        contrast=primary.analysis.contrast,
+        contrast=scored.analysis.contrast,
         class_sizes=np.bincount(y)[::-1].tolist(),
-        features=primary.pipeline.features,
-        selector=primary.pipeline.selector,
+        features=scored.pipeline.features,
+        selector=scored.pipeline.selector,
         cross_validated_auc=None if math.isnan(auc) else auc,
         made_with={block.name: {"regions": block.regions, "settings": block.settings} for block in blocks},
         head_size=cohort.head_size_source,
-        calibration=calibrate(primary.scores[:, primary.people], y),
+        calibration=calibrate(scored.scores[:, scored.people], y),
         fitted=fitted,
     )

@@ -11,19 +11,20 @@ from bidsapp.io import records
 from bidsapp.phenotypes.covariates import DECLARED
 from bidsapp.phenotypes.tables import Phenotypes
 from bidsapp.phenotypes.targets import Exclusion, LabelledVisit, Target
-from bidsapp.registry import FMRI, MODALITIES, Modality
+from bidsapp.registry import FMRI, FREESURFER, GREY_MATTER, MODALITIES, Modality
 from bidsapp.settings import Quality
 
 _SESSIONWISE = (
     "Run fMRIPrep with --subject-anatomical-reference sessionwise (25.2 or later), or once for each visit. "
     "With CAT12 or T1Prep, use the cross-sectional maps."
 )
+_ANATOMY_IN_WORDS = {GREY_MATTER: "The grey-matter map", FREESURFER: "FreeSurfer's subject"}
 _BY_DATATYPE = {modality.datatype: modality for modality in MODALITIES}
 
 
 @dataclass
 class StoredResults:
-    """All that the participant level stored for one person."""
+    """All that the participant level stored for one person, and their rows of the tables of measures."""
 
     sessions: list[str] = field(default_factory=list)
     usable: list[tuple[Modality, StoredScan]] = field(default_factory=list)
@@ -72,8 +73,8 @@ def choose_visit(results: StoredResults, target: Target) -> tuple[Participant, l
     """The person with the scans of their visit, or with none; and the reason for each thing that they lack."""
     nobody = Participant(target.person)
     if not results.sessions:
-        reason = "The participant level has no result for this person. Run it, or check the label."
-        return nobody, [Exclusion(target.person, reason)]
+        reason = " ".join(results.unusable.values()) or "The participant level has no result for this person."
+        return nobody, [Exclusion(target.person, f"{reason} Check the label, or run the participant level.")]
     lacks = dict(results.unusable)
     if not results.usable:
         return nobody, [Exclusion(target.person, reason, modality) for modality, reason in lacks.items()]
@@ -82,7 +83,7 @@ def choose_visit(results: StoredResults, target: Target) -> tuple[Participant, l
         return nobody, [visit]
 
     scans: dict[Modality, StoredScan] = {}
-    for modality in MODALITIES:
+    for modality in dict.fromkeys([*MODALITIES, *(modality for modality, _ in results.usable)]):
         candidates = [scan for own, scan in results.usable if own == modality]
         for scan in sorted(candidates, key=lambda scan: _distance(scan, visit.session, target)):
             if objection := _objection(modality, scan, visit.session, target):
@@ -94,17 +95,23 @@ def choose_visit(results: StoredResults, target: Target) -> tuple[Participant, l
 
 
 def _labelled_visit(results: StoredResults, target: Target) -> LabelledVisit | Exclusion:
-    """The candidates are the fMRI visits, and the visits of any anatomy that belongs with none of those."""
-    functional = target.eligible({scan.session for modality, scan in results.usable if not modality.is_anatomy})
-    objections = {}  # by anatomical visit; empty where its map can stand for it
-    for modality, scan in results.usable:
+    """The candidates are the fMRI visits, and the visits of any anatomy that belongs with none of those.
+
+    A table often lists visits at which no image was taken, so its rows choose only for someone without images.
+    """
+    scans = [(modality, scan) for modality, scan in results.usable if modality.datatype] or results.usable
+    functional = target.eligible({scan.session for modality, scan in scans if not modality.is_anatomy})
+    objections: dict[str, list[str]] = {}  # by anatomical visit, one for each scan; empty if it can stand for it
+    for modality, scan in scans:
         if modality.is_anatomy and all(_anatomy_objection(modality, scan, session, target) for session in functional):
             for session in scan.record.visits or [""]:
-                objections[session] = _anatomy_objection(modality, scan, session, target)
+                objections.setdefault(session, []).append(_anatomy_objection(modality, scan, session, target))
+    if len(objections) > 1:  # undated anatomy joins whichever visit the others have
+        objections.pop("", None)
     anatomical = target.eligible(objections)
-    usable = functional | {session for session in anatomical if not objections[session]}
+    usable = functional | {session for session in anatomical if not all(objections[session])}
     if anatomical and not usable:
-        return Exclusion(target.person, objections[min(anatomical)])
+        return Exclusion(target.person, objections[min(anatomical)][0])
     return target.choose(target.eligible(usable), results.failed)
 
 
@@ -130,12 +137,13 @@ def _anatomy_objection(modality: Modality, scan: StoredScan, session: str, targe
     """Anatomy may be undated, but every visit that went into it must be close and have the same label."""
     visits = scan.record.visits
     made_from = "merged across visits" if len(visits) > 1 else "from visit"
-    origin = f"The {modality.name.replace(' ', '-')} map is {made_from} {listed(visits)}"
+    origin = f"{_ANATOMY_IN_WORDS.get(modality, f'The row of {modality}')} is {made_from} {listed(visits)}"
+    remedy = f" {_SESSIONWISE}" if modality.datatype else ""
     labels = {target.label_at(visit) for visit in [*visits, session]} - {""}
     if len(labels) > 1:
-        return f"{origin}, and the diagnoses differ ({listed(sorted(labels))}). {_SESSIONWISE}"
+        return f"{origin}, and the diagnoses differ ({listed(sorted(labels))}).{remedy}"
     gaps = [target.timeline.days_between(visit, session) for visit in visits]
     if too_long := [days for days in gaps if days > modality.window_days]:
         gap = f"{max(too_long):.0f} days from the labelled visit {session} (the limit is {modality.window_days})"
-        return f"{origin}, {gap}. {_SESSIONWISE}"
+        return f"{origin}, {gap}.{remedy}"
     return ""

@@ -1,4 +1,4 @@
-"""elmwave's own output: the dataset, and one record for each visit's func or anat folder.
+"""elmwave's own output: the dataset, and one record for each visit's folder of a modality.
 
 The group level reads only files that a record names, and checks them against it. `storage` changes these folders.
 """
@@ -18,8 +18,10 @@ from bidsapp.arrays import Array
 from bidsapp.errors import DataError, UsageError, listed
 from bidsapp.io.datasets import DESCRIPTION, generated_by
 from bidsapp.io.files import json_bytes, read_json, unreadable, write_if_changed
+from bidsapp.io.images import read_volume
 from bidsapp.io.names import labels_in, stem_of
 from bidsapp.io.tables import read_matrix
+from bidsapp.registry import FREESURFER, MODALITIES
 
 FORMAT_VERSION = 2
 RERUN = "Run the participant level again for this person."
@@ -32,7 +34,7 @@ ABSENT, UNFINISHED = ".absent", ".unfinished"  # in a person's folder
 
 @dataclass(frozen=True)
 class ScanKey:
-    """One modality of one visit. `session` is empty without sessions, and `datatype` is func or anat."""
+    """One modality of one visit. `session` is empty without sessions, and `datatype` is the modality's."""
 
     subject: str
     session: str
@@ -116,7 +118,7 @@ def _is_part_of_input(output_dir: Path, input_dir: Path) -> bool:
 def start_dataset(output_dir: Path, source_dir: Path, feature_suffixes: Iterable[str]) -> None:
     """Write the output's dataset_description.json, and a .bidsignore for the tables that BIDS has no names for."""
     description = {
-        "Name": "elmwave connectomes, embeddings and grey-matter moments",
+        "Name": "elmwave features",
         "BIDSVersion": "1.10.0",
         "DatasetType": "derivative",
         "GeneratedBy": [{"Name": "elmwave", "Version": __version__}],
@@ -124,7 +126,7 @@ def start_dataset(output_dir: Path, source_dir: Path, feature_suffixes: Iterable
     }
     write_if_changed(output_dir / DESCRIPTION, json_bytes(description))
     suffixes = dict.fromkeys(["timeseries", *feature_suffixes, "coverage"])
-    ignored = ["*.html", "group", *(f"*_{suffix}.*" for suffix in suffixes)]
+    ignored = ["*.html", "group", FREESURFER.datatype, *(f"*_{suffix}.*" for suffix in suffixes)]
     write_if_changed(output_dir / ".bidsignore", "".join(f"{line}\n" for line in ignored).encode())
 
 
@@ -140,7 +142,7 @@ def source_of(output_dir: Path) -> Path | None:
 def possible_scans(output_dir: Path, subject: str) -> list[ScanKey]:
     """Every folder of the person's that could hold a result."""
     sessions = ["", *sorted(labels_in(output_dir / f"sub-{subject}", "ses"))]
-    return [ScanKey(subject, session, datatype) for session in sessions for datatype in ("func", "anat")]
+    return [ScanKey(subject, session, modality.datatype) for session in sessions for modality in MODALITIES]
 
 
 def stored_scans(output_dir: Path, subject: str) -> list[ScanKey]:
@@ -258,12 +260,12 @@ def read_section(folder: Path) -> str:
 
 
 def read_feature(path: Path, checksum: int) -> Array:
-    """A stored table of shape (regions, values), checked against the CRC-32 in its record."""
+    """A stored table or image, checked against the CRC-32 in its record."""
     if not path.exists():
         raise unreadable(path, FileNotFoundError(), RERUN)
     values = None
     with suppress(DataError):
-        values = read_matrix(path, RERUN)[1]
+        values = read_matrix(path, RERUN)[1] if path.suffix == ".tsv" else read_volume(path)[0]
     # Checked after reading, so that a job which replaces the file meanwhile is noticed too.
     if values is None or not is_intact(path, checksum):
         raise DataError(f"{path} is damaged, or was changed after it was made. {RERUN}")

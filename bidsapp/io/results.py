@@ -27,6 +27,8 @@ _TABLES = {
         ["participant_id", "session_id", *_PIPELINE, "repeat", "fold", "label", "predicted", "score"],
     ),
     "exclusions": ("Who was left out, of what, and why.", ["participant_id", "reason", "scope"]),
+    "blocks": ("Each block of a stacked primary: its AUC alone, and its share of the weights.", ["contrast", "block"]),
+    "measures": ("Each column of --measures, and why it is no feature.", ["block", "file", "column", "used", "reason"]),
     "comparisons": (
         "Paired tests between pipelines, with Holm's correction.",
         ["contrast", "first", "second"],

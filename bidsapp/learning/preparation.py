@@ -1,10 +1,11 @@
-"""The label-free preparation of one block of features: align, impute, harmonise, remove confounds, scale.
+"""The label-free preparation of one block of features: align or take logarithms, impute, remove nuisances, scale.
 
 Nothing here takes a label. The steps are the public transformers, called without their checks and in place,
 because a block is wide and is prepared again in every fold.
 """
 
 import math
+from dataclasses import asdict
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from bidsapp.learning.alignment import EmbeddingAligner
 from bidsapp.learning.base import fill_missing, inverse_sd_of, mean_of_present
 from bidsapp.learning.combat import ComBat, batches_of
 from bidsapp.learning.confounds import ConfoundRemover, removable
+from bidsapp.learning.measures import MeasureScale
 
 State = dict[str, Any]
 
@@ -23,6 +25,7 @@ class Nuisance(NamedTuple):
 
     sites: Array | None = None  # (people,) as text
     confounds: Array | None = None  # people × columns
+    head_sizes: Array | None = None  # (people,) in mL, or NaN; only for measures that were not divided by them
 
     def design(self) -> Array | None:
         """People × the columns that prepared training features are (nearly) orthogonal to, each within ±1."""
@@ -34,10 +37,19 @@ class Nuisance(NamedTuple):
             batches = batches_of(self.sites)
             if len(batches) > 1:
                 columns.extend(np.isin(self.sites, batch) for batch in batches)
+        if self.head_sizes is not None:
+            columns.append(_log_head_sizes(self.head_sizes)[:, 0])
         if not columns:
             return None
         design = np.array(columns, float).T
         return design / np.maximum(np.abs(design).max(axis=0), 1e-300)
+
+
+def _log_head_sizes(millilitres: Array) -> Array:
+    """People × 1. Whoever's is unknown has the others' mean, and so is not adjusted."""
+    logarithms = np.log(millilitres)[:, None]
+    fill_missing(logarithms, mean_of_present(logarithms))
+    return logarithms
 
 
 class Preparation:
@@ -47,12 +59,16 @@ class Preparation:
     ----------
     align : the values are embeddings, to be rotated into one frame.
     standardize : give all columns the same variance. Otherwise they keep their relative sizes.
+    measures : the values are measures such as volumes, which may be skewed and hold wild values.
     """
 
-    def __init__(self, *, align: bool, standardize: bool) -> None:
+    def __init__(self, *, align: bool, standardize: bool, measures: bool = False) -> None:
+        self.measures = measures
         self.align = align
         self.standardize = standardize
         self.aligner_ = EmbeddingAligner()
+        self.measure_scale_: MeasureScale | None = None
+        self.head_size_remover_: ConfoundRemover | None = None
         self.combat_: ComBat | None = None
         self.remover_: ConfoundRemover | None = None
         self.removed_batches_: list[list[str]] = []
@@ -62,6 +78,7 @@ class Preparation:
 
         `values` is people × columns or people × regions × columns, with NaN for what is missing. It is not changed.
         """
+        self.head_size_remover_ = None if nuisance.head_sizes is None else ConfoundRemover()
         self.combat_ = None if nuisance.sites is None else ComBat()
         self.remover_ = None if nuisance.confounds is None else ConfoundRemover()
         return self._prepare(values, nuisance, fit=True)
@@ -82,6 +99,14 @@ class Preparation:
         if fit:
             # Noted now, because the next steps leave rounding noise in a constant column.
             varying = inverse_sd_of(X, self.mean_) > 0
+
+        if self.head_size_remover_ is not None:
+            # On logarithms this divides by the power of head size that each column follows (Liu et al. 2014):
+            # about one for volumes, and zero for thickness, uptake ratios, and volumes that are divided already.
+            assert nuisance.head_sizes is not None, "the training people had head sizes"
+            if fit:
+                self.head_size_remover_.fit_arrays(X, _log_head_sizes(nuisance.head_sizes))
+            self.head_size_remover_.adjust(X, np.log(nuisance.head_sizes)[:, None])
 
         if self.combat_ is not None:
             assert nuisance.sites is not None, "the training people had sites"
@@ -128,6 +153,10 @@ class Preparation:
 
     def _imputed(self, values: Array, *, fit: bool) -> Array:
         X = np.array(values, float).reshape(len(values), math.prod(values.shape[1:]))
+        if fit and self.measures:
+            self.measure_scale_ = MeasureScale.of(X)
+        if self.measure_scale_ is not None:
+            X = self.measure_scale_.transform(X)
         if fit:
             self.mean_ = mean_of_present(X)
         fill_missing(X, self.mean_)
@@ -147,7 +176,11 @@ class Preparation:
         state: State = {}
         if self.align:
             state["reference"] = self.aligner_.reference_
+        if self.measure_scale_ is not None:
+            state["measure_scale"] = asdict(self.measure_scale_)
         state["mean"] = self.mean_
+        if self.head_size_remover_ is not None:
+            state["head_size"] = _remover_state(self.head_size_remover_)
         if self.combat_ is not None:
             state["combat"] = {
                 "batches": self.combat_.batches_,
@@ -156,8 +189,7 @@ class Preparation:
             }
             state["harmonised_mean"] = self.harmonised_mean_
         if self.remover_ is not None:
-            state["confound_mean"] = self.remover_.confound_mean_
-            state["slopes"] = self.remover_.slopes_
+            state |= _remover_state(self.remover_)
         if self.removed_batches_:
             state["removed_batches"] = self.removed_batches_
         state["gain"] = self.scale_
@@ -172,6 +204,10 @@ class Preparation:
         if preparation.align:
             preparation.aligner_.reference_ = state["reference"]
             preparation.aligner_.mean_ = state["mean"]
+        if "measure_scale" in state:
+            preparation.measure_scale_ = MeasureScale(**state["measure_scale"])
+        if "head_size" in state:
+            preparation.head_size_remover_ = _remover_from(state["head_size"])
         if "combat" in state:
             preparation.combat_ = ComBat()
             preparation.combat_.batches_ = state["combat"]["batches"]
@@ -179,8 +215,17 @@ class Preparation:
             preparation.combat_.offsets_ = state["combat"]["offsets"]
             preparation.harmonised_mean_ = state["harmonised_mean"]
         if "slopes" in state:
-            preparation.remover_ = ConfoundRemover()
-            preparation.remover_.confound_mean_ = state["confound_mean"]
-            preparation.remover_.slopes_ = state["slopes"]
+            preparation.remover_ = _remover_from(state)
             preparation.removed_batches_ = state.get("removed_batches", [])
         return preparation
+
+
+def _remover_state(remover: ConfoundRemover) -> State:
+    return {"confound_mean": remover.confound_mean_, "slopes": remover.slopes_}
+
+
+def _remover_from(state: State) -> ConfoundRemover:
+    remover = ConfoundRemover()
+    remover.confound_mean_ = state["confound_mean"]
+    remover.slopes_ = state["slopes"]
+    return remover

@@ -9,12 +9,49 @@ from bidsapp.arrays import Array
 from bidsapp.learning.base import Classifier, standardise
 
 
+class ClassTargets(NamedTuple):
+    """What ridge regression predicts in order to classify, for many labellings of the same samples."""
+
+    values: Array  # samples × labellings × outputs; centred, and each class counts the same whatever its size
+    shares: Array  # samples × labellings × classes: one over the size of the sample's class, and zero for the others
+
+    @classmethod
+    def of(cls, y: Array, n_classes: int) -> "ClassTargets":
+        """From samples × labellings of class numbers. Two classes have one output."""
+        members = y[..., None] == np.arange(n_classes)
+        shares = members / np.maximum(members.sum(axis=0), 1)
+        if n_classes == 2:
+            return cls(len(y) * (shares[..., 1:] - shares[..., :1]) / 2, shares)
+        return cls(len(y) * shares - 1, shares)
+
+    def midpoints(self, scores: Array) -> Array:
+        """Labellings × outputs: halfway between the classes' means of `scores`, which has the shape of `values`."""
+        halves = np.sum(self.shares * scores, axis=0) / 2
+        return halves.sum(axis=1, keepdims=True) if scores.shape[2] == 1 else halves
+
+
 class Solution(NamedTuple):
     """Scores of centred features Z are Z·Xᵀ·dual + intercept, for each of the labellings."""
 
-    dual: Array  # samples × labellings × outputs
+    basis: Array  # samples × components
+    loadings: Array  # components × labellings × outputs: the dual weights, in that basis
     intercept: Array  # labellings × outputs
     penalty: Array  # labellings
+    held_out: Array  # samples × labellings × outputs: leave-one-out scores without the intercept, of unit SD
+
+    @property
+    def dual(self) -> Array:
+        """Samples × labellings × outputs."""
+        return np.tensordot(self.basis, self.loadings, 1)
+
+    def scores(self, products: Array) -> Array:
+        """New samples × labellings × outputs, from new samples × samples of their centred features' products."""
+        return np.tensordot(products @ self.basis, self.loadings, 1) + self.intercept
+
+
+class _Projection(NamedTuple):
+    residuals: Array  # samples × labellings × outputs: what the intercept and the nuisance leave of the targets
+    loadings: Array  # components × labellings × outputs
 
 
 class RidgePath:
@@ -60,52 +97,77 @@ class RidgePath:
         """One minus each sample's leverage, in a fit of the intercept and the nuisance alone."""
         return np.maximum(1 - np.sum(self._unpenalised**2, axis=1), 1e-12)
 
+    def _shrinkages(self, penalties: Array) -> Array:
+        """Components × penalties: the share of each component that the fit keeps."""
+        return self.values[:, None] / (self.values[:, None] + penalties)
+
+    def _slacks(self, penalties: Array) -> Array:
+        """Samples × penalties: one minus each sample's leverage."""
+        leverages = self.basis**2 @ self._shrinkages(penalties)
+        return np.maximum(self._slack[:, None] - leverages, 1e-12)
+
     def held_out_errors(self, targets: Array, penalties: Array) -> list[Array]:
         """Leave-one-out residuals of `targets` (samples × columns), for each penalty."""
         targets = self._residual(targets)
         loadings = self.basis.T @ targets
-        shrinkages = self.values / (self.values + penalties[:, None])  # penalties × components
-        leverages = shrinkages @ (self.basis**2).T  # penalties × samples
-        slacks = np.maximum(self._slack - leverages, 1e-12)
         errors = []
-        for shrinkage, slack in zip(shrinkages, slacks):
+        for shrinkage, slack in zip(self._shrinkages(penalties).T, self._slacks(penalties).T):
             fitted = self.basis @ (loadings * shrinkage[:, None])
             errors.append((targets - fitted) / slack[:, None])
         return errors
 
     def solve(self, y: Array, n_classes: int, penalties: Array) -> Solution:
-        """Classify by each column of y (samples × labellings), at its best leave-one-out penalty.
+        """Classify by each column of y (samples × labellings), at its best leave-one-out penalty."""
+        targets = ClassTargets.of(y, n_classes)
+        errors = self.held_out_errors(targets.values.reshape(len(y), -1), penalties)
+        squared_errors = [np.sum(own.reshape(targets.values.shape) ** 2, axis=(0, 2)) for own in errors]
+        return self._solution(targets, self._project(targets), penalties, np.argmin(squared_errors, axis=0))
+
+    def solve_by_likelihood(self, targets: ClassTargets, penalties: Array) -> Solution:
+        """The same at each labelling's likeliest penalty, by restricted maximum likelihood.
+
+        That choice varies less than leave-one-out's, costs no product for each penalty, and leaves the held-out
+        scores free to judge the fit, since it was not made to flatter them.
+        """
+        projection = self._project(targets)
+        n_samples, n_unpenalised = self._unpenalised.shape
+        explained = self._shrinkages(penalties).T @ np.sum(projection.loadings**2, axis=2)
+        unexplained = np.maximum(np.sum(projection.residuals**2, axis=(0, 2)) - explained, 1e-12)
+        complexity = np.log1p(self.values / penalties[:, None]).sum(axis=1)
+        deviances = (n_samples - n_unpenalised) * np.log(unexplained) + complexity[:, None]  # penalties × labellings
+        return self._solution(targets, projection, penalties, deviances.argmin(axis=0))
+
+    def _project(self, targets: ClassTargets) -> _Projection:
+        shape = targets.values.shape
+        residuals = self._residual(targets.values.reshape(shape[0], -1)).reshape(shape)
+        return _Projection(residuals, np.tensordot(self.basis.T, residuals, 1))
+
+    def _solution(self, targets: ClassTargets, projection: _Projection, penalties: Array, chosen: Array) -> Solution:
+        """`chosen` is each labelling's index in `penalties`.
 
         Scores are cut halfway between the classes' held-out means, so the larger class has no
         advantage, and are scaled by their held-out SD, so folds with different penalties compare.
         """
-        n_samples = len(y)
-        members = y[..., None] == np.arange(n_classes)
-        class_shares = members / np.maximum(members.sum(axis=0), 1)  # samples × labellings × classes
-        if n_classes == 2:
-            targets = n_samples * (class_shares[..., 1:] - class_shares[..., :1]) / 2
-        else:
-            targets = n_samples * class_shares - 1
-        flat_targets = targets.reshape(n_samples, -1)
-
-        # The axes are penalties, samples, labellings and outputs.
-        errors = np.reshape(self.held_out_errors(flat_targets, penalties), (len(penalties), *targets.shape))
-        best = np.einsum("pnlo,pnlo->pl", errors, errors).argmin(axis=0)
-        best_errors = np.take_along_axis(errors, best[None, None, :, None], axis=0)[0]
-
+        residuals, loadings = projection
+        fitted = np.tensordot(self.basis, loadings * self._shrinkages(penalties)[:, chosen, None], 1)
+        errors = (residuals - fitted) / self._slacks(penalties)[:, chosen, None]
         # Taking off what the intercept alone predicts leaves the features' part of each held-out score.
-        errors_without_features = self._residual(flat_targets) / self._slack[:, None]
-        held_out = errors_without_features.reshape(targets.shape) - best_errors
-        if n_classes == 2:
-            cut = np.sum(class_shares * held_out, axis=(0, 2))[:, None] / 2
-        else:
-            cut = np.sum(class_shares * held_out, axis=0) / 2
-        spread = np.sqrt(np.mean(held_out**2, axis=(0, 2)))[:, None]
-        spread[spread < 1e-12] = np.inf  # features that say nothing score zero
+        held_out = residuals / self._slack[:, None, None] - errors
+        inverse_sd = inverse_spread(held_out)
+        held_out *= inverse_sd
+        dual = loadings / (self.values[:, None] + penalties[chosen])[:, :, None]
+        return Solution(self.basis, dual * inverse_sd, -targets.midpoints(held_out), penalties[chosen], held_out)
 
-        column_penalties = np.repeat(penalties[best], targets.shape[2])
-        dual = self.basis @ (self.basis.T @ flat_targets / (self.values[:, None] + column_penalties))
-        return Solution(dual.reshape(targets.shape) / spread, -cut / spread, penalties[best])
+
+def inverse_spread(scores: Array) -> Array:
+    """Labellings × 1: one over the root mean square of samples × labellings × outputs; zero if they say nothing."""
+    spread = np.sqrt(np.mean(scores**2, axis=(0, 2)))[:, None]
+    return np.divide(1, spread, out=np.zeros_like(spread), where=spread > 1e-10)
+
+
+def ridge_penalties(path: RidgePath) -> Array:
+    """The penalties to choose from, strongest first."""
+    return path.total_variance * np.logspace(3, -3, 13)
 
 
 def _positive_eigenpairs(symmetric: Array) -> tuple[Array, Array]:
@@ -157,10 +219,6 @@ class Ridge(LinearClassifier):
     coef_ : (outputs, n_features); intercept_ : (outputs,). There is one output for two classes.
     """
 
-    def penalties(self, path: RidgePath) -> Array:
-        """The penalties to choose from, strongest first."""
-        return path.total_variance * np.logspace(3, -3, 13)
-
     def solve(self, path: RidgePath, y: Array, n_classes: int) -> tuple[Array, Array]:
-        solution = path.solve(y[:, None], n_classes, self.penalties(path))
+        solution = path.solve(y[:, None], n_classes, ridge_penalties(path))
         return solution.dual[:, 0], solution.intercept[0]

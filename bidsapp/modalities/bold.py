@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bidsapp.errors import DataError, Excluded, MissingInputError
-from bidsapp.features.connectome import pool_runs
+from bidsapp.features.connectome import pool_runs, relative_amplitudes
 from bidsapp.features.family import PooledSeries
 from bidsapp.io.names import stem_of
 from bidsapp.io.tsv import matrix_bytes, table_bytes
@@ -134,8 +134,9 @@ def _pool(runs: list[Series]) -> CleanScan:
     for entity, value in first.run.entities.items():
         if entity != "run" and all(series.run.entities.get(entity) == value for series in runs):
             shared_entities[entity] = value
+    values = [series.values for series in runs]
     return CleanScan(
-        PooledSeries(first.atlas, first.regions, pool_runs([series.values for series in runs])),
+        PooledSeries(first.atlas, first.regions, pool_runs(values), relative_amplitudes(values)),
         stem=stem_of({**shared_entities, "atlas": first.atlas}),
         sources=[series.run.file.path for series in runs],
         settings=first.settings,

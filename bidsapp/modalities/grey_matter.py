@@ -8,10 +8,11 @@ import numpy as np
 from scipy import ndimage
 
 from bidsapp.arrays import Array, Grid
-from bidsapp.atlases.builtin import aal_labels
+from bidsapp.atlases.builtin import aal_labels, aal_on_common_grid
+from bidsapp.atlases.library import atlas_identity, is_file, load_atlas
 from bidsapp.atlases.templates import COMMON_GRID, common_grid_in, tissue_priors
 from bidsapp.errors import Excluded
-from bidsapp.features.family import GreyMatter
+from bidsapp.features.family import GreyMatter, Parcellation
 from bidsapp.io.head_sizes import NOT_FROM_TISSUES, REFERENCE_HEAD_ML, Estimates, HeadSizeSource, as_measures
 from bidsapp.io.images import read_volume
 from bidsapp.modalities import tissue
@@ -25,13 +26,6 @@ from bidsapp.settings import ParticipantSettings
 
 _TEMPLATE_HEAD_ML = 1827.0  # the brain mask of MNI152NLin6Asym
 _VOXEL_MM3 = float(np.prod(COMMON_GRID.zooms))
-
-
-@cache
-def atlas_labels() -> Array:
-    """The AAL regions on the common grid: x × y × z, counted from 1."""
-    _, labels, grid = aal_labels()
-    return COMMON_GRID.resample(labels, grid, order=0)
 
 
 @cache
@@ -53,10 +47,14 @@ class GreyMatterLoader(Loader):
     def __init__(self, settings: ParticipantSettings) -> None:
         self.gm_kind = settings.gm_kind or "modulated"
         self.space = settings.space
+        self.atlas_files = [choice for choice in settings.atlas if is_file(choice)]
 
     def request(self, files: ScanFiles) -> dict[str, Any]:
         assert files.grey_matter is not None
-        return {"gm_kind": self.gm_kind, "space": files.grey_matter.space, "visits": files.grey_matter.visits}
+        request = {"gm_kind": self.gm_kind, "space": files.grey_matter.space, "visits": files.grey_matter.visits}
+        if self.atlas_files:
+            return request | {"atlas": sorted(map(atlas_identity, self.atlas_files))}
+        return request
 
     def load(self, files: ScanFiles, figures: list[Figure]) -> Loaded:
         assert files.grey_matter is not None
@@ -80,16 +78,27 @@ class GreyMatterLoader(Loader):
 
         native = _native_map(found, grey, total, target, needs_jacobian)
         measures = _measures(native)
-        adjusted = native.values
-        if native.head_sizes:
-            adjusted = native.values * (REFERENCE_HEAD_ML / measures["head_size"])
+        head_scale = REFERENCE_HEAD_ML / measures.get("head_size", REFERENCE_HEAD_ML)
+        adjusted = native.values * head_scale
         figure["map"] = pictures.brain_slices(adjusted, COMMON_GRID)
-        figure["placement"] = pictures.brain_slices(adjusted, COMMON_GRID, atlas_labels())
+        figure["placement"] = pictures.brain_slices(adjusted, COMMON_GRID, aal_on_common_grid())
         figure["modulated"] = native.is_modulated
 
+        users_atlases = []
+        for atlas in map(load_atlas, self.atlas_files):
+            users_atlases.append(Parcellation(atlas.name, atlas.regions, atlas.weights(target, found.space)))
+        voxel_size = float(COMMON_GRID.zooms[0])
         scan = CleanScan(
-            GreyMatter(MOMENT_ATLAS, tuple(aal_labels()[0]), adjusted, atlas_labels(), float(COMMON_GRID.zooms[0])),
-            stem=f"{stem}_atlas-{MOMENT_ATLAS}",
+            GreyMatter(
+                MOMENT_ATLAS,
+                aal_labels()[0],
+                adjusted,
+                aal_on_common_grid(),
+                voxel_size,
+                head_scale,
+                tuple(users_atlases),
+            ),
+            stem=stem,
             sources=[found.path, *found.companions.values()],
             settings=_made_with(found, native),
             closing_settings=dict(NOT_FROM_TISSUES) if needs_jacobian else {},
@@ -103,7 +112,7 @@ class GreyMatterLoader(Loader):
         )
         # Two copies of a scan must be recognised even if only one came with FreeSurfer's output.
         identifying = native.values if needs_jacobian else adjusted
-        digest = fingerprint(np.bincount(atlas_labels().ravel(), identifying.ravel()))
+        digest = fingerprint(np.bincount(aal_on_common_grid().ravel(), identifying.ravel()))
         return Loaded([InAtlas(scan)], measures=measures, visits=list(found.visits), fingerprints=[digest])
 
 

@@ -8,9 +8,10 @@ from typing import Any
 
 from bidsapp.arrays import Array
 from bidsapp.errors import ElmwaveError
-from bidsapp.features.family import GreyMatter, PooledSeries
+from bidsapp.features.family import GreyMatter, PooledSeries, Segmentation
 from bidsapp.io.records import ScanKey
 from bidsapp.readers.anatomy import GreyMatterMap
+from bidsapp.readers.freesurfer import FreeSurferSubject
 from bidsapp.readers.runs import Run
 from bidsapp.readers.sources import Source
 from bidsapp.settings import ParticipantSettings
@@ -20,12 +21,13 @@ Figure = dict[str, Any]  # what the person's report shows of one run, map or con
 
 @dataclass(frozen=True)
 class ScanFiles:
-    """One visit's runs, or one grey-matter map."""
+    """One visit's runs, one grey-matter map, or one FreeSurfer subject."""
 
     key: ScanKey
     source: Source
     runs: tuple[Run, ...] = ()
     grey_matter: GreyMatterMap | None = None
+    freesurfer: FreeSurferSubject | None = None
 
     @property
     def inputs(self) -> list[Path]:
@@ -35,6 +37,8 @@ class ScanFiles:
             paths += [run.file.path, *run.companions.values()]
         if self.grey_matter:
             paths += [self.grey_matter.path, *self.grey_matter.companions.values()]
+        if self.freesurfer:
+            paths += [self.freesurfer.aseg, *self.freesurfer.cortex]
         return paths
 
 
@@ -51,24 +55,30 @@ class ScanExclusion:
 
 @dataclass(frozen=True)
 class Table:
-    """A TSV file to be stored, with the fields of its sidecar."""
+    """A file to be stored, with the fields of its sidecar."""
 
     stem: str
     content: bytes
     sources: Sequence[Path]
     sidecar: dict[str, Any]
+    extension: str = ".tsv"
 
 
 @dataclass(frozen=True)
 class CleanScan:
     """What the families compute from, and what is stored with every table that they make of it."""
 
-    data: PooledSeries | GreyMatter
+    data: PooledSeries | GreyMatter | Segmentation
     stem: str  # starts those tables' names
     sources: Sequence[Path]
     settings: dict[str, Any]  # must be equal for two people to be pooled
     closing_settings: dict[str, Any] = field(default_factory=dict)  # likewise; stored after the family's own
     sidecar: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def regions(self) -> Sequence[str]:
+        """Those of a table that names none of its own."""
+        return () if isinstance(self.data, Segmentation) else self.data.regions
 
 
 @dataclass(frozen=True)
@@ -106,7 +116,7 @@ class Loader:
         raise NotImplementedError
 
 
-def fingerprint(values: Array) -> str:
+def fingerprint(values: Array, digits: int = 3) -> str:
     """A digest of a vector. It is rounded, so that the same scan gives the same digest on another machine."""
-    text = " ".join(f"{value:.3g}" for value in values)
+    text = " ".join(f"{value:.{digits}g}" for value in values)
     return hashlib.sha256(text.encode()).hexdigest()

@@ -1,14 +1,19 @@
 """One person's jobs, from the names of their files."""
 
+from dataclasses import replace
+
 from bidsapp.errors import ElmwaveError, Excluded, MissingInputError
+from bidsapp.io.datasets import study_folders
 from bidsapp.io.files import is_broken_link, is_empty_folder, unreadable
-from bidsapp.io.names import Filters
+from bidsapp.io.names import Filters, labels_in
 from bidsapp.io.records import ScanKey
 from bidsapp.participant.jobs import Person, ScanJob
 from bidsapp.readers.anatomy import GreyMatterMap
+from bidsapp.readers.freesurfer import SubjectsDir
 from bidsapp.readers.runs import FMRIPREP_REMEDY, Run, functional_files
 from bidsapp.readers.sources import Source
 from bidsapp.readers.spaces import CohortSpaces
+from bidsapp.registry import FREESURFER
 from bidsapp.settings import ScanChoice
 
 _NOTHING = f"No preprocessed BOLD run, time series or grey-matter map was found. {FMRIPREP_REMEDY}"
@@ -18,7 +23,10 @@ _UNLIKE = "No run of this visit has the task and space of the person's other run
 class JobFinder:
     """Asks the source's reader for a person's scans. What goes wrong becomes a job's `problem`."""
 
-    def __init__(self, source: Source, choice: ScanChoice, filters: Filters, *, has_pattern: bool) -> None:
+    def __init__(
+        self, source: Source, choice: ScanChoice, filters: Filters, freesurfer: SubjectsDir | None, *, has_pattern: bool
+    ) -> None:
+        self._freesurfer = freesurfer
         self._source = source
         self._choice = choice
         self._filters = filters
@@ -36,6 +44,10 @@ class JobFinder:
             jobs += self._anatomical_jobs(label, maps)
         except (Excluded, ElmwaveError) as problem:
             jobs.append(ScanJob(ScanKey(label, "", "anat"), self._source, problem=problem))
+        try:
+            jobs += self._freesurfer_jobs(label, jobs)
+        except ElmwaveError as problem:
+            jobs.append(ScanJob(ScanKey(label, "", FREESURFER.datatype), self._source, problem=problem))
         jobs += self._visits_out_of_reach(label)
         if not jobs:
             jobs.append(ScanJob(ScanKey(label, "", "func"), self._source, problem=Excluded(_NOTHING)))
@@ -65,6 +77,27 @@ class JobFinder:
         if not maps:
             maps = source.reader.find_maps(source, label, self._spaces.choice_for(label, "anat"), self._filters)
         return [ScanJob(ScanKey(label, grey.session, "anat"), source, grey_matter=grey) for grey in maps]
+
+    def _freesurfer_jobs(self, label: str, others: list[ScanJob]) -> list[ScanJob]:
+        if not self._freesurfer:
+            return []
+        subjects = self._freesurfer.subjects_of(label, self._merged_visits(label, others))
+        # Anatomy often sits in another session than the one asked for.
+        sessions = list(filter(self._choice.includes, subjects)) or list(subjects)
+        jobs = []
+        for session in sessions:
+            job = ScanJob(ScanKey(label, session, FREESURFER.datatype), self._source)
+            found = subjects[session]
+            jobs.append(replace(job, problem=found) if isinstance(found, Excluded) else replace(job, freesurfer=found))
+        return jobs
+
+    def _merged_visits(self, label: str, jobs: list[ScanJob]) -> tuple[str, ...]:
+        """Those that went into a subject that names none: those of the person's maps, or else all."""
+        visits = {visit for job in jobs if job.grey_matter for visit in job.grey_matter.visits}
+        if not visits:
+            for folder in study_folders(self._source.root):
+                visits.update(labels_in(folder / f"sub-{label}", "ses"))
+        return tuple(sorted(visits))
 
     def _visits_out_of_reach(self, label: str) -> list[ScanJob]:
         """A visit that is out of reach fails. Passed over, it would let a later visit take its place."""

@@ -3,9 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from bidsapp.atlases.templates import COARSE_GRID
 from bidsapp.errors import Excluded, WriteError, is_out_of_memory
-from bidsapp.features.family import FeatureFamily, FeatureTable, block_name
+from bidsapp.features.family import FeatureFamily, FeatureTable, Layout, block_name
 from bidsapp.io.files import json_bytes
+from bidsapp.io.images import nifti_bytes
 from bidsapp.io.records import Record, provenance
 from bidsapp.io.tsv import matrix_bytes
 from bidsapp.modalities.loader import CleanScan, Figure, Loaded, ScanExclusion, Table
@@ -25,22 +27,28 @@ class Outputs:
     error: Exception | None = None  # why the record says that it failed
 
     def add_table(self, table: Table) -> None:
-        """The TSV file and its sidecar."""
+        """The file and its sidecar."""
         links = [f"bids:source:{self.job.relative(path)}" for path in table.sources]
-        self.files[f"{table.stem}.tsv"] = table.content
+        self.files[table.stem + table.extension] = table.content
         self.files[f"{table.stem}.json"] = json_bytes({**table.sidecar, "Sources": links, **provenance()})
 
     def add_feature(self, family: FeatureFamily[Any], table: FeatureTable, scan: CleanScan) -> None:
-        """A table with one row a region, which the group level pools with others of equal settings."""
+        """A table or image, which the group level pools with others of equal settings."""
         stem = f"{scan.stem}_{family.suffix.format(variant=table.variant)}"
-        regions = list(scan.data.regions)
+        regions = list(scan.regions if table.regions is None else table.regions)
         settings = {**scan.settings, **table.settings, **scan.closing_settings}
         if family.version > 1:  # so that it is not pooled with an earlier version's
             settings["FamilyVersion"] = family.version
-        sidecar = {"Description": family.description, **scan.sidecar, "Settings": settings, "Rows": regions}
-        self.add_table(Table(stem, matrix_bytes(table.columns, table.values), scan.sources, sidecar))
+        sidecar = {"Description": family.description, **scan.sidecar, "Settings": settings}
+        if family.layout in (Layout.MATRIX, Layout.BY_REGION):
+            sidecar["Rows"] = regions
+        if family.layout is Layout.VOXELS:
+            stored = Table(stem, nifti_bytes(table.values, COARSE_GRID), scan.sources, sidecar, ".nii.gz")
+        else:
+            stored = Table(stem, matrix_bytes(table.columns, table.values), scan.sources, sidecar)
+        self.add_table(stored)
         block = block_name(family.name, table.variant)
-        self.record.features[block] = {"file": f"{stem}.tsv", "regions": regions, "settings": settings}
+        self.record.features[block] = {"file": stem + stored.extension, "regions": regions, "settings": settings}
 
     def fail(self, error: Exception) -> None:
         """Record that some or all of the job's files could not be used."""

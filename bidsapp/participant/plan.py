@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from bidsapp.atlases.library import image_in_dataset, keep_copy, load_atlas
+from bidsapp.atlases.library import image_in_dataset, is_file, keep_copy, load_atlas
 from bidsapp.errors import DataError, ElmwaveError, MissingInputError, listed
 from bidsapp.io.datasets import require_folder
 from bidsapp.io.names import Filters, labels_in
@@ -15,6 +15,7 @@ from bidsapp.participant.finder import JobFinder
 from bidsapp.participant.freshness import has_result, is_out_of_reach
 from bidsapp.participant.jobs import Person, ScanJob
 from bidsapp.readers.anatomy import GreyMatterMap
+from bidsapp.readers.freesurfer import FreeSurferReader, SubjectsDir, find_subjects_dir, named_subjects_dir
 from bidsapp.readers.inventory import what_is_there
 from bidsapp.readers.reader import load_reader
 from bidsapp.readers.segmentations import find_pattern_maps
@@ -49,11 +50,15 @@ def make_plan(settings: ParticipantSettings) -> Plan:
     folder = settings.fmriprep_dir or settings.bids_dir
     require_folder(folder, "--fmriprep-dir")
     filters = Filters.read(settings.bids_filter_file)
-    source, maps = _find_input(folder, settings)
+    source, maps, freesurfer = _find_input(folder, settings)
     source.reader.check_options(source, settings.scan_choice, settings.bold)
 
-    labels, absent = _labels(source, set(maps), settings)
-    finder = JobFinder(source, settings.scan_choice, filters, has_pattern=bool(settings.gm_pattern))
+    outside_bids = set(maps)
+    # Subjects that merely lie beside the input, perhaps under other names, add no people to it.
+    if freesurfer and (settings.freesurfer_dir or isinstance(source.reader, FreeSurferReader)):
+        outside_bids |= freesurfer.labels(settings.participant_label)
+    labels, absent = _labels(source, outside_bids, settings)
+    finder = JobFinder(source, settings.scan_choice, filters, freesurfer, has_pattern=bool(settings.gm_pattern))
     people = [finder.person(label, maps.get(label, [])) for label in labels]
     if refusal := _reason_to_stop(people, source, settings):
         # One job of an array must give what a run of everyone would, so the options are judged on others too.
@@ -64,16 +69,27 @@ def make_plan(settings: ParticipantSettings) -> Plan:
     return Plan(source.root, people, absent)
 
 
-def _find_input(folder: Path, settings: ParticipantSettings) -> tuple[Source, dict[str, list[GreyMatterMap]]]:
-    """The input folder with its reader, and by label the grey-matter maps that have no BIDS names."""
+class _Input(NamedTuple):
+    source: Source
+    maps: dict[str, list[GreyMatterMap]]  # by label, those that have no BIDS names
+    freesurfer: SubjectsDir | None
+
+
+def _find_input(folder: Path, settings: ParticipantSettings) -> _Input:
     source = find_source(folder, settings.participant_label, lenient=settings.skip_bids_validator)
+    if settings.freesurfer_dir:
+        freesurfer: SubjectsDir | None = named_subjects_dir(settings.freesurfer_dir)
+    else:
+        freesurfer = find_subjects_dir(folder, source)
     # T1Prep's folders pass for sMRIPrep's, so anatomy that does not say it is sMRIPrep's is searched by name too.
     if source and not settings.gm_pattern and (source.reader.has_fmri or source.tool.lower() == "smriprep"):
-        return source, {}
+        return _Input(source, {}, freesurfer)
     maps = find_pattern_maps(settings)
-    if not source and not settings.gm_pattern and not maps and not _others_have_maps(settings):
-        raise DataError(f"No usable scans: {what_is_there(folder)}")
-    return source or Source(folder, load_reader(FALLBACK_READER)), maps
+    if source or settings.gm_pattern or maps or _others_have_maps(settings):
+        return _Input(source or Source(folder, load_reader(FALLBACK_READER)), maps, freesurfer)
+    if freesurfer:
+        return _Input(Source(folder, FreeSurferReader()), {}, freesurfer)
+    raise DataError(f"No usable scans: {what_is_there(folder)}")
 
 
 def _others_have_maps(settings: ParticipantSettings) -> bool:
@@ -81,16 +97,16 @@ def _others_have_maps(settings: ParticipantSettings) -> bool:
     return bool(settings.participant_label and find_pattern_maps(replace(settings, participant_label=())))
 
 
-def _labels(source: Source, with_maps: set[str], settings: ParticipantSettings) -> tuple[list[str], list[str]]:
+def _labels(source: Source, outside_bids: set[str], settings: ParticipantSettings) -> tuple[list[str], list[str]]:
     """Of those asked for: who is to be processed, and who has results but has gone from the input."""
     out = settings.output_dir
-    asked = settings.participant_label or {*labels_in(source.root, "sub"), *with_maps, *labels_in(out, "sub")}
+    asked = settings.participant_label or {*labels_in(source.root, "sub"), *outside_bids, *labels_in(out, "sub")}
     present = []
     absent = []
     unknown = []
     for label in sorted(asked):
         # A broken link is still in the input, only out of reach.
-        is_listed = label in with_maps or os.path.lexists(source.root / f"sub-{label}")
+        is_listed = label in outside_bids or os.path.lexists(source.root / f"sub-{label}")
         if is_listed or any(is_out_of_reach(key.folder(out), source.root) for key in stored_scans(out, label)):
             present.append(label)
         elif not settings.participant_label or any(has_result(key.folder(out)) for key in stored_scans(out, label)):
@@ -100,7 +116,7 @@ def _labels(source: Source, with_maps: set[str], settings: ParticipantSettings) 
         else:
             unknown.append(label)
     if unknown:
-        known = sorted({*labels_in(source.root, "sub"), *with_maps})
+        known = sorted({*labels_in(source.root, "sub"), *outside_bids})
         raise MissingInputError(
             f"{source.root} has no participant {listed(f'sub-{label}' for label in unknown)}. "
             f"It has {listed(known, 5)}. Check --participant-label."
@@ -149,7 +165,7 @@ def keep_atlases(plan: Plan, atlases: tuple[str, ...], output_dir: Path) -> None
     if named_by_runs:
         images = {name: image_in_dataset(plan.root, name) for name in named_by_runs}
     else:
-        images = {load_atlas(atlas).name: Path(atlas) for atlas in atlases if atlas.endswith((".nii", ".gz"))}
+        images = {load_atlas(atlas).name: Path(atlas) for atlas in filter(is_file, atlases)}
     for name, image in images.items():
         if image:
             keep_copy(image, name, output_dir)

@@ -25,7 +25,8 @@ _ERRORS_REPEATED = 10
 def run(settings: ParticipantSettings) -> None:
     """Bring the results of everyone asked for up to date. Failures are raised once all others are finished."""
     output_dir = settings.output_dir
-    records.check_output_dir(output_dir, [settings.bids_dir, settings.fmriprep_dir or settings.bids_dir])
+    inputs = [settings.bids_dir, settings.fmriprep_dir, settings.freesurfer_dir]
+    records.check_output_dir(output_dir, [folder for folder in inputs if folder])
     settings = with_filtered_sessions(settings)
     plan = make_plan(settings)
     workspace = Workspace.of(settings)

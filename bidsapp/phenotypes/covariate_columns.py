@@ -11,11 +11,11 @@ from bidsapp.arrays import Array
 from bidsapp.errors import DataError, listed
 from bidsapp.io.names import natural_order
 from bidsapp.io.tables import key
-from bidsapp.phenotypes.covariates import Covariate, Kind, Role
+from bidsapp.phenotypes.covariates import DECLARED, Covariate, Kind, Role
 from bidsapp.phenotypes.tables import Cell, ConflictingCells, Phenotypes, category
 
 Visit = tuple[str, str]  # the labels of a person and of a session
-_NUMBER = re.compile(r"[-+−>≥]?[\d.,'’ ]*\d\.?([eE][-+]?\d+)?\+?")
+NUMBER = re.compile(r"[-+−>≥]?[\d.,'’ ]*\d\.?([eE][-+]?\d+)?\+?")
 _UNKNOWN_CATEGORIES = {"UNKNOWN", "UNK", "MISSING", "NOT KNOWN", "NOT REPORTED", "NOT AVAILABLE", "999", "9999"}
 _MISSING_CODES = (-1, -4, -9, -88, -99, -999, -9999, 99, 888, 999, 8888, 9999, 99999)
 _MOST_CODES = 10
@@ -36,6 +36,14 @@ class Reading:
         return Kind.CATEGORY if self.values.dtype == "category" else Kind.QUANTITY
 
 
+def declared_name(column: str) -> str | None:
+    """The covariate that a column's name stands for."""
+    for covariate in DECLARED.values():
+        if key(column) in map(key, covariate.columns):
+            return covariate.name
+    return None
+
+
 def categorical(texts: Sequence[str]) -> pd.Series:
     """An empty text is unknown. Categories are in natural order, so that 1, 2, …, 10 sort as a, b, …, j do."""
     categories = sorted(set(texts) - {""}, key=lambda text: (natural_order(text), text))
@@ -52,7 +60,7 @@ def read_covariate(phenotypes: Phenotypes, covariate: Covariate, visits: Sequenc
     else:
         cells = _without_namesakes(phenotypes, cells)
         numbers = pd.Series({person: _number(covariate, cell) for person, cell in cells.items()}, dtype=float)
-        values = _possible_numbers(covariate, numbers).reindex(people).reset_index(drop=True)
+        values = possible_numbers(covariate, numbers).reindex(people).reset_index(drop=True)
 
     for person, is_unknown in zip(people, values.isna()):
         if is_unknown and person in cells:
@@ -105,14 +113,14 @@ def _find_cells(
 
 def _without_namesakes(phenotypes: Phenotypes, cells: dict[str, Cell]) -> dict[str, Cell]:
     """A questionnaire's column that holds no number is no quantity, though it be called TR."""
-    with_numbers = {cell.table for cell in cells.values() if _NUMBER.fullmatch(cell.text)}
+    with_numbers = {cell.table for cell in cells.values() if NUMBER.fullmatch(cell.text)}
     namesakes = phenotypes.supplements - with_numbers
     return {person: cell for person, cell in cells.items() if cell.table not in namesakes}
 
 
 def _kind_of(cells: list[Cell]) -> Kind:
     """Words are categories, and so are whole numbers that look like codes for them."""
-    numeric = [cell for cell in cells if _NUMBER.fullmatch(cell.text)]
+    numeric = [cell for cell in cells if NUMBER.fullmatch(cell.text)]
     if 2 * len(numeric) <= len(cells):
         return Kind.CATEGORY
     numbers = [cell.number() for cell in cells]  # refuses a word among the numbers, with its line
@@ -140,10 +148,10 @@ def _number(covariate: Covariate, cell: Cell) -> float:
         raise
 
 
-def _possible_numbers(covariate: Covariate, numbers: pd.Series) -> pd.Series:
+def possible_numbers(covariate: Covariate, numbers: pd.Series) -> pd.Series:
     """In the declared unit, with NaN for what cannot be."""
     if np.isinf(covariate.valid).all():
-        return numbers.mask(_are_missing_codes(numbers.to_numpy()))
+        return numbers.mask(are_missing_codes(numbers.to_numpy()))
     # Codes for "missing" must not choose the unit: 999 is an age in months.
     ordinary = numbers[~numbers.isin(_MISSING_CODES)]
     converted = numbers
@@ -155,7 +163,7 @@ def _possible_numbers(covariate: Covariate, numbers: pd.Series) -> pd.Series:
     return converted.where(converted.between(*covariate.valid))
 
 
-def _are_missing_codes(numbers: Array) -> Array:
+def are_missing_codes(numbers: Array) -> Array:
     """Without a declared range: the customary codes, where they lie far from the column's other values."""
     is_code = np.isin(numbers, _MISSING_CODES)
     others = numbers[~is_code]

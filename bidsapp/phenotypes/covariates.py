@@ -90,7 +90,8 @@ _HEAD_SIZE = Covariate(
     Role.CONFOUND,
     (
         *("head_size", "icv", "tiv", "etiv", "intracranial_volume", "total_intracranial_volume"),
-        *("EstimatedTotalIntraCranialVol", "icv_ml", "tiv_ml", "icv_mm3", "tiv_mm3", "icv_bl"),
+        *("EstimatedTotalIntraCranialVol", "icv_ml", "tiv_ml", "icv_mm3", "tiv_mm3", "icv_bl", "IntraCranialVol"),
+        *("sTIV", "SegmentedTotalIntraCranialVol", "vol_TIV", "DLICV", "ST10CV"),
     ),
     valid=(600, 3500),  # mL
     other_units=(0.001, 1000),  # mm³ and litres
@@ -161,9 +162,13 @@ def titles_of(names: Iterable[str], conjunction: str = "and") -> str:
     return in_words(dict.fromkeys(map(title_of, names)), conjunction)
 
 
+def words_of(column: str) -> set[str]:
+    """The words of a column's name in lower case, parted at punctuation, digits and capitals."""
+    at_capitals = {word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", column)}
+    return at_capitals | set(re.findall("[a-z]+", column.lower()))  # MoCA is one word, whatever its capitals say
+
+
 def is_cognitive_score(column: str) -> bool:
     """Whether the column's name is that of a test or scale of the kind that diagnoses rest on."""
-    words = [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", column)]
-    words += re.findall("[a-z]+", column.lower())  # MoCA is one word, whatever its capitals say
     joined = re.sub(r"[\W_]", "", column.lower())
-    return bool(_COGNITIVE_ANYWHERE.search(joined)) or any(map(_COGNITIVE_WORD.fullmatch, words))
+    return bool(_COGNITIVE_ANYWHERE.search(joined)) or any(map(_COGNITIVE_WORD.fullmatch, words_of(column)))

@@ -50,6 +50,11 @@ def canonical(text: str) -> str:
     return _SPELLINGS.get(spelling, " ".join(text.split()).upper())
 
 
+def is_known_diagnosis(text: str) -> bool:
+    """Whether the text is one of the usual spellings of a diagnosis."""
+    return canonical(text) in _KNOWN
+
+
 def _described_diagnosis(description: str) -> str | None:
     """The known diagnosis in a text such as "Alzheimer's disease (AD) group", if it says that and nothing else."""
     parts = [_FILLER.sub("", part).strip() for part in re.split(r"[()]", description)]

@@ -13,8 +13,8 @@ from bidsapp.io.datasets import study_folders
 from bidsapp.io.names import labels_in
 from bidsapp.io.tables import Table, key, read_table
 
-_PERSON_COLUMNS = ("participant_id", "subject_id", "participant", "subject", "sub_id", "sub", "ptid", "id")
-_VISIT_COLUMNS = ("session_id", "session", "ses", "viscode", "visit")
+PERSON_COLUMNS = ("participant_id", "subject_id", "participant", "subject", "sub_id", "sub", "ptid", "id")
+VISIT_COLUMNS = ("session_id", "session", "ses", "viscode", "visit")
 BASELINE_WORDS = ("bl", "baseline", "base")
 _SEXES = {"m": "M", "male": "M", "man": "M", "f": "F", "female": "F", "woman": "F", "w": "F"}
 
@@ -24,6 +24,12 @@ class Line(NamedTuple):
 
     table: Table
     row: int
+
+    @property
+    def session(self) -> str:
+        """The label of the visit that the row names; empty if it names none."""
+        columns = self.table.find(*VISIT_COLUMNS)
+        return _bare(self.table.text(self.row, columns[0]) or "", "ses") if columns else ""
 
 
 class Cell(NamedTuple):
@@ -100,7 +106,7 @@ def agreed(cells: Iterable[Cell], meaning: Callable[[str], str], what: str, reme
 
 
 def _read_people(path: Path) -> Table:
-    return read_table(path, _PERSON_COLUMNS, "Save it again as TSV, CSV or xlsx.")
+    return read_table(path, PERSON_COLUMNS, "Save it again as TSV, CSV or xlsx.")
 
 
 class Phenotypes:
@@ -116,6 +122,7 @@ class Phenotypes:
         self.supplements: set[Table] = set()  # those of phenotype/, which only fill in what the others lack
         self.unread: list[str] = []  # why a table of phenotype/ could not be used
         self._column_for = cache(self._fullest_column)
+        self._rows: dict[Table, dict[str, list[int]]] = {}
         self._people: dict[str, list[Line]] = {}
         self._visits: dict[str, dict[str, list[Line]]] = {}
         self._visit_labels: dict[str, dict[str, str]] = {}
@@ -137,7 +144,7 @@ class Phenotypes:
     def _add_sessions_table(self, subject: str) -> None:
         path = self._first(f"sub-{subject}/sub-{subject}_sessions.tsv")
         if path:
-            table = read_table(path, _VISIT_COLUMNS)
+            table = read_table(path, VISIT_COLUMNS)
             self.tables.append(table)
             for row in range(len(table.rows)):
                 self._add(subject, Line(table, row))
@@ -152,6 +159,15 @@ class Phenotypes:
                 else:
                     self.supplements.add(table)
                     self._add_people(table, folders)
+
+    def add_measures(self, table: Table, folders: Collection[str]) -> None:
+        """A table of --measures fills in what the others lack, as those of phenotype/ do."""
+        self.supplements.add(table)
+        self._add_people(table, {*folders, *self._people, *self._visits})
+
+    def rows_of(self, table: Table) -> dict[str, list[int]]:
+        """By person, their rows of one table."""
+        return self._rows[table]
 
     def _first(self, name: str) -> Path | None:
         for root in self.roots:
@@ -174,7 +190,8 @@ class Phenotypes:
 
     def _add_people(self, table: Table, folders: Collection[str]) -> None:
         self.tables.append(table)
-        column = table.find(*_PERSON_COLUMNS)[0]
+        self._rows[table] = {}
+        column = table.find(*PERSON_COLUMNS)[0]
         labels = [_bare(table.text(row, column) or "", "sub") for row in range(len(table.rows))]
         unlisted = set(folders) - set(labels)
         # A row goes to a folder that is spelt otherwise only if these two alone share the loose spelling.
@@ -184,10 +201,10 @@ class Phenotypes:
             if label:
                 subject = label if label in folders else by_loose.get(loose(label), label)
                 self._add(subject, Line(table, row))
+                self._rows[table].setdefault(subject, []).append(row)
 
     def _add(self, subject: str, line: Line) -> None:
-        columns = line.table.find(*_VISIT_COLUMNS)
-        session = _bare(line.table.text(line.row, columns[0]) or "", "ses") if columns else ""
+        session = line.session
         if session:
             self._visits.setdefault(subject, {}).setdefault(loose(session), []).append(line)
             if line.table not in self.supplements:

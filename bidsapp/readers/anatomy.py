@@ -8,7 +8,7 @@ from bidsapp.errors import Excluded, MissingInputError, listed
 from bidsapp.io.datasets import study_folders
 from bidsapp.io.files import read_json
 from bidsapp.io.names import BidsFile, Filters, files_of, labels_in
-from bidsapp.readers.linked import find_aseg_stats, reused_folders
+from bidsapp.readers.linked import find_aseg_stats, reused_folders, subjects_dirs_of
 from bidsapp.readers.map_labels import LABEL
 from bidsapp.readers.runs import TOO_OLD, in_best_space, preferred_resolution
 from bidsapp.readers.sources import Source
@@ -67,7 +67,8 @@ def _fmriprep_map(grey: BidsFile, files: list[BidsFile], source: Source, gm_kind
                 f"The transform of {grey.path} is in a folder that fMRIPrep reused, and {listed(unreachable)} is not "
                 f"there. Mount it, put it beside {source.root}, or correct DatasetLinks in dataset_description.json."
             )
-        if stats := find_aseg_stats([source.root, *reused], subject, visits):
+        subjects_dirs = [folder for root in [source.root, *reused] for folder in subjects_dirs_of(root)]
+        if stats := find_aseg_stats(subjects_dirs, subject, visits):
             companions["aseg.stats"] = stats
     return GreyMatterMap(grey.path, grey.get("ses"), grey.get("space"), "fMRIPrep", "none", visits, companions)
 

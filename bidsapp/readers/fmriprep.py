@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from bidsapp.atlases.library import is_built_in, load_atlas
+from bidsapp.atlases.library import atlas_identity, load_atlas
 from bidsapp.errors import Excluded, UsageError, listed
 from bidsapp.io.names import BidsFile, Filters, files_of, natural_order, stem_of
 from bidsapp.readers.anatomy import GreyMatterMap, find_fmriprep_maps
@@ -60,6 +60,9 @@ class FmriprepReader(Reader):
     def find_maps(self, source: Source, subject: str, choice: ScanChoice, filters: Filters) -> list[GreyMatterMap]:
         return find_fmriprep_maps(source, subject, choice, filters)
 
+    def runs_freesurfer(self, source: Source) -> bool:
+        return True  # even if its description is missing
+
     def load_run(self, source: Source, run: Run) -> BoldImage:
         return BoldImage.read(run)
 
@@ -69,7 +72,7 @@ class FmriprepReader(Reader):
             "fd_threshold": settings.fd_threshold,
             "smoothing_fwhm": settings.smoothing_fwhm,
             "denoising": asdict(settings.denoising),
-            "atlas": sorted(map(_atlas_identity, settings.atlases)),
+            "atlas": sorted(map(atlas_identity, settings.atlases)),
         }
 
 
@@ -81,14 +84,6 @@ def check_atlases(choice: ScanChoice) -> None:
     names = [atlas.name for atlas in atlases]
     if len(set(names)) < len(names):
         raise UsageError(f"--atlas gives two atlases one name: {listed(names)}. Rename one file.")
-
-
-def _atlas_identity(name_or_path: str) -> str:
-    """A user's atlas is known by its content, wherever it is mounted."""
-    if is_built_in(name_or_path):
-        return name_or_path
-    atlas = load_atlas(name_or_path)
-    return f"{atlas.name} {atlas.digest}"
 
 
 def _preferred_copy(image: BidsFile) -> tuple[object, ...]:

@@ -17,6 +17,7 @@ _KINDS = [
     (r"\.(zip|tar|tgz|tar\.gz|7z)$", "archives", "Unpack them (unzip, tar -x), and give that folder as BIDS_DIR."),
     (r"^\.record\.json$", "elmwave's own results", "BIDS_DIR comes first on the command line, then OUTPUT_DIR."),
     (r"^s?(mw|w|m0w)r?[cp]1.*\.nii", "grey-matter maps", "Name them with --gm-pattern."),
+    (r"^aseg.*\.stats$", "FreeSurfer's statistics", "Name the folder that holds the subjects with --freesurfer-dir."),
     (r"timeseries\.tsv$", "time series", "They need names such as sub-X/func/sub-X_task-rest_atlas-A_timeseries.tsv."),
     (r"series\.nii$|\.gii$", "CIFTI or surface files", f"Those are not read. {FMRIPREP_REMEDY}"),
     (r"desc-preproc|desc-confounds", "preprocessed files", "Name their folder with --fmriprep-dir."),
@@ -27,7 +28,7 @@ _KINDS = [
 
 def what_is_there(folder: Path) -> str:
     """Sentences that name what `folder` holds, and the remedy."""
-    start = f"{folder} holds no fMRIPrep output, regional time series or grey-matter maps that can be used."
+    start = f"{folder} holds no fMRIPrep output, regional time series, usable grey-matter maps or FreeSurfer subjects."
     paths = list(islice(_paths(folder), _MOST_PATHS))
     if not paths:
         return f"{start} It is empty. Check the path, and in a container its mount."

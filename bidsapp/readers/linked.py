@@ -35,16 +35,20 @@ def reused_folders(source: Source) -> list[Path]:
     return folders
 
 
-def find_aseg_stats(roots: Iterable[Path], subject: str, visits: Sequence[str]) -> Path | None:
-    """FreeSurfer's statistics for the anatomy of these visits, inside or beside one of fMRIPrep's folders."""
-    for root in roots:
-        for subjects_dir in (root / "sourcedata" / "freesurfer", root.absolute().parent / "freesurfer"):
-            _refuse_dangling(subjects_dir)
-            for folder in _subject_folders(subjects_dir, subject, visits):
-                _refuse_dangling(folder)
-                stats = folder / "stats" / "aseg.stats"
-                if os.path.lexists(stats):
-                    return stats
+def subjects_dirs_of(root: Path) -> list[Path]:
+    """Where fMRIPrep leaves FreeSurfer's subjects: inside its folder or, before version 21, beside it."""
+    return [root / "sourcedata" / "freesurfer", root.absolute().parent / "freesurfer"]
+
+
+def find_aseg_stats(subjects_dirs: Iterable[Path], subject: str, visits: Sequence[str]) -> Path | None:
+    """FreeSurfer's statistics for the anatomy of these visits."""
+    for subjects_dir in subjects_dirs:
+        _refuse_dangling(subjects_dir)
+        for folder in _subject_folders(subjects_dir, subject, visits):
+            _refuse_dangling(folder)
+            stats = folder / "stats" / "aseg.stats"
+            if os.path.lexists(stats):
+                return stats
     return None
 
 

@@ -1,4 +1,4 @@
-"""Whose map a file is, and of which visit."""
+"""Whose scan a file or folder is, and of which visit."""
 
 import re
 from pathlib import Path
@@ -11,6 +11,10 @@ _WITH_SEPARATORS = "[A-Za-z0-9][A-Za-z0-9_-]*?"
 # SPM puts its prefix, and CAT12 its r, right before sub-.
 _NAMED_SUBJECT = re.compile(f"(?:(?<![A-Za-z])|(?<=[cp]\\dr))sub-({_SUBJECT})")
 _NAMED_SESSION = re.compile(f"(?:^|[/_])ses-({LABEL})")
+# As in 002_S_0295_m06, OAS1_0001_MR1 and OAS30001_Freesurfer53_d0129.
+_VISIT_IN_A_STUDY = re.compile(
+    rf"(?P<person>{_STUDY_ID}|OAS[34]\d{{4}})(?:_MR|_Freesurfer\d*)?[_-](?P<visit>MR\d|bl|sc|[mMd]\d+)(?![A-Za-z0-9])"
+)
 
 
 def subject_in(path: str, pattern: str = "") -> str:
@@ -51,3 +55,14 @@ def _as_regex(piece: str, wildcards: dict[str, str]) -> str:
     if piece.startswith("["):  # a set of characters, which the glob has already checked
         return "."
     return re.escape(piece)
+
+
+def person_and_visit(name: str) -> tuple[str, str]:
+    """From the name or path of a scan or of a FreeSurfer subject. A name of no known form is all the person's."""
+    name = name.partition(".long.")[0].replace("\\", "/").rstrip("/")
+    person = subject_in(name)
+    last_part = name.rpartition("/")[2]
+    if in_study := _VISIT_IN_A_STUDY.search(last_part):
+        return person or in_study["person"], in_study["visit"]
+    session = session_in(name)
+    return person or last_part.removesuffix(f"_ses-{session}"), session

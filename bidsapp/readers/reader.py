@@ -39,6 +39,10 @@ class Reader:
         """One map for each anatomical reference. Raises `Excluded` if there is anatomy but no map fits."""
         return []
 
+    def runs_freesurfer(self, source: "Source") -> bool:
+        """Whether FreeSurfer's subjects in or beside this input are its own."""
+        return source.tool.lower() in ("fmriprep", "smriprep")
+
     def load_run(self, source: "Source", run: "Run") -> "BoldImage | ReadyMade":
         """An image that is still to be denoised, or regional time series that already are."""
         raise NotImplementedError

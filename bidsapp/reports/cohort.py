@@ -1,5 +1,6 @@
 """The group report."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import pandas as pd
@@ -28,6 +29,8 @@ def group_page(
         summaries=summaries,
         exclusions=rows_of(tables["exclusions"]),
         covariates=rows_of(tables["covariates"]),
+        measures=rows_of(tables["measures"]),
+        hippocampus_sentence=hippocampus_sentence,
         is_scored=not tables["results"].empty,
         notes=notes,
         methods=methods,
@@ -53,4 +56,22 @@ def headline(summary: Summary) -> str:
     score = f"AUC {with_interval('auc')}"
     if primary["adjusted_for"]:
         score += f", adjusted {with_interval('auc_adjusted')}"
-    return f"{summary.contrast.name}: {score}. {summary.verdict.text}"
+    return f"{summary.contrast.name}: {score}. {summary.verdict.text} {hippocampus_sentence(summary)}".strip()
+
+
+def hippocampus_sentence(summary: Summary) -> str:
+    """The primary against hippocampal volume; empty if the cohort has none."""
+    row = summary.against_hippocampus
+    if row is None:
+        return ""
+    alone = f"Hippocampal volume alone has an AUC of {number(row['auc'])}"
+    difference, low, high = (row[f"auc_difference{end}"] for end in ("", "_low", "_high"))
+    if math.isnan(low):
+        return f"{alone}; these people allow no paired comparison with it."
+    if low > 0:
+        outcome = "the model beats it"
+    elif high < 0:
+        outcome = "the model does worse"
+    else:
+        outcome = "the model is not shown to beat it"
+    return f"{alone}; {outcome} (paired difference {difference:+.2f}, 95% interval {low:+.2f} to {high:+.2f})."

@@ -6,9 +6,11 @@ from typing import Any
 import pandas as pd
 
 from bidsapp.arrays import Array
+from bidsapp.evaluation.cohort import Cohort
 from bidsapp.evaluation.models import ContrastModel
-from bidsapp.evaluation.study import Contrast
+from bidsapp.evaluation.study import BASELINE, Contrast
 from bidsapp.evaluation.verdict import Verdict
+from bidsapp.registry import HIPPOCAMPUS
 
 
 @dataclass(frozen=True)
@@ -25,11 +27,21 @@ class Summary:
     model: ContrastModel | None = None
     harmonized: list[bool] = field(default_factory=list)  # for each of the primary's folds, whether ComBat could run
     primary_is_named: bool = False
+    hippocampus: str = ""  # how it was measured, as a sentence
 
     @property
     def primary(self) -> dict[str, Any] | None:
         """Its row of `results`; None if nobody could be scored."""
         return next(iter(self.rows("results")), None)
+
+    @property
+    def against_hippocampus(self) -> dict[str, Any] | None:
+        """The baseline's row of `results`, with the primary's paired difference from it; None if there is none."""
+        for row in self.rows("results")[1:]:
+            if (row["features"], row["role"]) == (HIPPOCAMPUS, BASELINE):
+                title = " / ".join([row["features"], row["selector"], row["classifier"]])
+                return row | next(pair for pair in self.rows("comparisons") if pair["second"] == title)
+        return None
 
     def rows(self, table: str) -> list[dict[str, Any]]:
         """For a template."""
@@ -40,3 +52,9 @@ def rows_of(table: pd.DataFrame) -> list[dict[str, Any]]:
     """For a template. An unknown number stays NaN, but unknown text becomes None, since NaN counts as true."""
     text = table.select_dtypes(exclude="number").astype(object)
     return table.assign(**text.where(text.notna(), None)).to_dict("records")
+
+
+def hippocampus_in_words(cohort: Cohort) -> str:
+    """How the cohort's hippocampal volumes were measured; empty if it has none."""
+    blocks = [block for block in cohort.blocks.values() if block.family.name == HIPPOCAMPUS]
+    return blocks[-1].family.methods([blocks[-1].example]) if blocks else ""

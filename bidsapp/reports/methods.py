@@ -9,9 +9,10 @@ from bidsapp.config_file import SET_BY_THE_PIPELINE
 from bidsapp.evaluation.cohort import Cohort, FeatureBlock, varying_confounds
 from bidsapp.evaluation.models import ContrastModel
 from bidsapp.evaluation.study import Study
+from bidsapp.features.family import Layout
 from bidsapp.learning.confounds import removable
 from bidsapp.phenotypes.covariates import titles_of
-from bidsapp.registry import CLASSIFIERS, FAMILIES, FMRI, GREY_MATTER, SELECTORS
+from bidsapp.registry import CLASSIFIERS, FAMILIES, FMRI, GREY_MATTER, HIPPOCAMPUS, SELECTORS
 from bidsapp.reports.contents import Summary
 from bidsapp.reports.pages import render
 
@@ -110,7 +111,10 @@ def _family_sentences(blocks: list[FeatureBlock]) -> str:
 
 def _methods(blocks: Sequence[FeatureBlock], **context: Any) -> Methods:
     functional = [block for block in blocks if block.modality == FMRI]
-    anatomical = [block for block in blocks if block.modality == GREY_MATTER]
+    anatomical = [block for block in blocks if block.modality == GREY_MATTER and block.family.name != HIPPOCAMPUS]
+    others = [
+        block for block in blocks if block.modality not in (FMRI, GREY_MATTER) or block.family.name == HIPPOCAMPUS
+    ]
     text = render(
         "methods.md",
         functional=functional,
@@ -118,6 +122,9 @@ def _methods(blocks: Sequence[FeatureBlock], **context: Any) -> Methods:
         atlases={block.atlas: len(block.regions) for block in functional},
         functional_features=_family_sentences(functional),
         anatomical_features=_family_sentences(anatomical),
+        other_features=_family_sentences(others),
+        has_measures=any(block.family.layout is Layout.MEASURES for block in blocks),
+        removes_head_size=any(block.head_sizes is not None for block in blocks),
         is_aligned=any(block.family.needs_alignment for block in blocks),
         **context,
     )
