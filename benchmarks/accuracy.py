@@ -4,19 +4,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+import joblib
 import numpy as np
 
 from benchmarks import inputs, measure
 from benchmarks.group_ratios import primary_alone
-from benchmarks.standard import series_of, standard_scores
+from benchmarks.standard import standard_on_files
 from bidsapp.arrays import Array
 from bidsapp.evaluation import splits
 from bidsapp.evaluation.metrics import auc
 from bidsapp.evaluation.nested import Job, jobs_of, run_job
 from bidsapp.evaluation.statistics import corrected_t_test
 from bidsapp.evaluation.study import Study
-from bidsapp.features.family import modality_of
-from bidsapp.registry import FMRI, GREY_MATTER
 from bidsapp.workers import run_all
 
 # Candidates for the primary pipeline were ranked on the other sites, and only checked on these.
@@ -26,7 +25,9 @@ Row = tuple[object, ...]
 
 def _fold_aucs(study: Study, job: Job) -> tuple[Job, list[float]]:
     y = study.analyses[0].y
-    return job, [auc(result.scores, y[result.rows])[0] for result in run_job(study, job).folds.values()]
+    results = run_job(study, job).folds
+    in_order = [results[pipeline.title] for pipeline in study.analyses[0].pipelines]
+    return job, [auc(result.scores, y[result.rows])[0] for result in in_order]
 
 
 def fold_aucs(study: Study) -> Array:
@@ -43,22 +44,31 @@ def signal(context: measure.Context) -> Iterator[Row]:
         yield f"{study.analyses[0].pipelines[0].title}, 5 × 5 folds", f"{fold_aucs(study).mean():.3f}", "", ""
 
 
-def shuffles(context: measure.Context) -> Iterator[Row]:
-    study = inputs.study_of(inputs.abide(context), permutations=0)
+def shuffled_aucs(study: Study) -> Array:
+    """Each pipeline's mean AUC over ten shuffles of the diagnoses, each with 5 × 5 folds."""
     analysis, rng, means = study.analyses[0], np.random.default_rng(0), []
-    pipelines = tuple(each for each in analysis.pipelines if each.classifier in ("ridge", "relm"))
     for seed in range(10):
         y = rng.permutation(analysis.y)
-        folds = {5: splits.assign_people(y, y * 0, 5, 5, seed)}
-        shuffled = replace(analysis, y=y, pipelines=pipelines, assignments=folds)
+        shuffled = replace(analysis, y=y, assignments={5: splits.assign_people(y, y * 0, 5, 5, seed)})
         means.append(fold_aucs(replace(study, analyses=(shuffled,))).mean(axis=0))
-    for pipeline, mean in zip(pipelines, np.mean(means, axis=0)):
+    return np.mean(means, axis=0)
+
+
+def shuffles(context: measure.Context) -> Iterator[Row]:
+    study = inputs.study_of(inputs.abide(context), permutations=0)
+    pipelines = tuple(each for each in study.analyses[0].pipelines if each.classifier in ("ridge", "relm"))
+    means = shuffled_aucs(replace(study, analyses=(replace(study.analyses[0], pipelines=pipelines),)))
+    for pipeline, mean in zip(pipelines, means):
         yield f"{pipeline.title}, mean of ten shuffles of the diagnoses", f"{mean:.3f}", "", ""
 
 
-def _standard_auc(series: list[Array], y: Array, task: tuple[int, Array, Array]) -> tuple[int, float]:
+def _standard_auc(
+    context: measure.Context, people: Array, y: Array, task: tuple[int, Array, Array]
+) -> tuple[int, float]:
     number, train, test = task
-    return number, auc(standard_scores(series, y, train, test)[:, None], y[test])[0]
+    kept = joblib.Memory(context.scratch / "standard", verbose=0).cache(standard_on_files)
+    scores = kept(context.abide, people.tolist(), y.tolist(), train.tolist(), test.tolist())
+    return number, auc(scores[:, None], y[test])[0]
 
 
 def _against_the_standard(title: str, study: Study, context: measure.Context) -> Row:
@@ -66,7 +76,7 @@ def _against_the_standard(title: str, study: Study, context: measure.Context) ->
     ((n_folds, assignment),) = analysis.assignments.items()
     pairs = [(folds >= 0) & [folds != fold, folds == fold] for folds in assignment for fold in range(n_folds)]
     tasks = [(number, *map(np.flatnonzero, pair)) for number, pair in enumerate(pairs)]
-    rate = partial(_standard_auc, series_of(context.abide, study.cohort.people), analysis.y)
+    rate = partial(_standard_auc, context, study.cohort.people, analysis.y)
     theirs = np.array([value for _, value in sorted(run_all(rate, tasks, 2, "Folds"))])
     gap, low, high, _ = corrected_t_test(ours - theirs, n_folds, n_folds - 1 if study.by_site else len(ours) - 1)
     return title, f"{ours.mean():.3f}", f"{theirs.mean():.3f}", f"{gap:+.3f} ({low:+.3f} to {high:+.3f})"
@@ -87,19 +97,6 @@ def standard(context: measure.Context) -> Iterator[Row]:
         yield _against_the_standard(title, primary_alone(study), context)
 
 
-def fusion(context: measure.Context) -> Iterator[Row]:
-    study = inputs.study_of(inputs.simulated_cohort(context, 60), permutations=0)
-    for analysis in study.analyses:
-        fused = analysis.pipelines[0]
-        arms = [
-            replace(fused, features=arm.name, blocks=tuple(b for b in fused.blocks if modality_of(b) == arm))
-            for arm in (FMRI, GREY_MATTER)
-        ]
-        aucs = fold_aucs(replace(study, analyses=(replace(analysis, pipelines=(fused, *arms)),))).mean(axis=0)
-        title = f"Simulated {analysis.contrast.name}: fused, fMRI alone, grey matter alone"
-        yield title, ", ".join(f"{value:.3f}" for value in aucs), "", ""
-
-
 if __name__ == "__main__":
-    header = ["Analysis (ABIDE unless it says simulated)", "AUC", "The standard's AUC", "Difference (95% interval)"]
-    measure.main(__doc__, header, {"signal": signal, "shuffles": shuffles, "standard": standard, "fusion": fusion})
+    header = ["Analysis of ABIDE", "AUC", "The standard's AUC", "Difference (95% interval)"]
+    measure.main(__doc__, header, {"signal": signal, "shuffles": shuffles, "standard": standard})

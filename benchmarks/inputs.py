@@ -1,17 +1,21 @@
-"""Inputs for the benchmarks, made once in the scratch folder. All but ABIDE are simulated."""
+"""Inputs for the benchmarks, made once in the scratch folder. All but ABIDE, IXI and OASIS-1 are simulated."""
 
 import sys
 from pathlib import Path
 
 import nibabel as nib
 import numpy as np
+import pandas as pd
 
 from benchmarks.measure import ELMWAVE, Context, run
 from bidsapp.arrays import Grid
+from bidsapp.demo.brain import medial_temporal_lobes
 from bidsapp.demo.study import draw_participant, simulate, write_visit
 from bidsapp.evaluation.study import Study
 from bidsapp.group.design import design_study
 from bidsapp.group.inclusion import include
+from bidsapp.io.files import write_file
+from bidsapp.io.images import nifti_bytes, read_volume
 from bidsapp.settings import GroupSettings
 
 # MNI152NLin2009cAsym as fMRIPrep writes it at res-2 and res-1.
@@ -50,11 +54,45 @@ def simulated_cohort(context: Context, n_people: int, seed: int = 0) -> tuple[Pa
     return bids, out
 
 
+def _real(context: Context, name: str) -> Path:
+    if not (context.data / name).is_dir():
+        sys.exit(f"This case needs real data, and {context.data / name} is not there. Use --data.")
+    return context.data / name
+
+
 def abide(context: Context) -> tuple[Path, Path]:
-    if not context.abide.is_dir():
-        sys.exit(f"This case needs ABIDE's regional time series, and {context.abide} is not there. Use --abide.")
-    run(*ELMWAVE, context.abide, context.scratch / "abide", "participant")
+    run(*ELMWAVE, _real(context, "abide"), context.scratch / "abide", "participant")
     return context.abide, context.scratch / "abide"
+
+
+def ixi(context: Context) -> tuple[Path, Path]:
+    run(*ELMWAVE, _real(context, "ixi"), context.scratch / "ixi", "participant")
+    return context.data / "ixi", context.scratch / "ixi"
+
+
+def atrophied_ixi(context: Context, seed: int) -> tuple[Path, Path]:
+    """IXI's real maps. A random half, called AD, lose 12 ± 5% of their grey matter at the medial temporal centres."""
+    bids, out = (context.scratch / f"ixi-atrophy-{seed}" / name for name in ("bids", "out"))
+    if not (bids / "participants.tsv").exists():
+        rng = np.random.default_rng(seed)
+        people = pd.read_csv(_real(context, "ixi") / "participants.tsv", sep="\t").rename(columns={"years": "age"})
+        people["diagnosis"] = rng.permutation(np.resize(["HC", "AD"], len(people)))
+        for label, diagnosis in zip(people.participant_id, people.diagnosis):
+            name = f"mwc1{label}_T1w.nii.gz"
+            values, grid = read_volume(context.data / "ixi/maps" / name)
+            loss = max(rng.normal(0.12, 0.05), 0) if diagnosis == "AD" else 0
+            remaining = 1 - loss * medial_temporal_lobes(grid, width=14).clip(0, 1)
+            write_file(bids / name, nifti_bytes((values * remaining).astype(np.float32), grid))
+        people.drop(columns="band").to_csv(bids / "participants.tsv", sep="\t", index=False)
+    run(*ELMWAVE, bids, out, "participant", "--moments", "pct")
+    return bids, out
+
+
+def oasis(context: Context, more: tuple[Path, ...] = (), **options: object) -> Study:
+    """OASIS-1's volumes and thickness, and any `more` tables."""
+    folder = _real(context, "oasis1")
+    measures = (folder / "volumes.tsv", folder / "thickness.tsv", *more)
+    return study_of((folder, context.scratch / "oasis"), measures=measures, **options)
 
 
 def study_of(folders: tuple[Path, Path], **options: object) -> Study:

@@ -21,7 +21,11 @@ _WATCHER = (
 
 class Context(NamedTuple):
     scratch: Path
-    abide: Path
+    data: Path  # holds the real cohorts, in the folders abide, ixi and oasis1
+
+    @property
+    def abide(self) -> Path:
+        return self.data / "abide"
 
 
 class Usage(NamedTuple):
@@ -60,12 +64,12 @@ def main(description: str | None, header: list[str], cases: Mapping[str, Case]) 
     """Print a Markdown table of the cases named on the command line, or of all."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("cases", nargs="*", help=", ".join(cases))
-    parser.add_argument("--abide", type=Path, default=ROOT.parent / "shared/data/abide", help="ABIDE time series")
+    parser.add_argument("--data", type=Path, default=ROOT.parent / "shared/data", help="holds abide, ixi and oasis1")
     parser.add_argument("--scratch", type=Path, help="keep the simulated inputs here between runs")
     given = parser.parse_args()
     print(f"| {' | '.join(header)} |\n|{'---|' * len(header)}")
     with tempfile.TemporaryDirectory() as temporary:
-        context = Context((given.scratch or Path(temporary)).absolute(), given.abide.absolute())
+        context = Context((given.scratch or Path(temporary)).absolute(), given.data.absolute())
         for name in given.cases or cases:
             for row in cases[name](context):
                 print(f"| {' | '.join(map(str, row))} |", flush=True)

@@ -74,7 +74,7 @@ def abide(context: measure.Context) -> Iterator[Line]:
 
 
 def ixi(context: measure.Context) -> Iterator[Line]:
-    folder, rng = context.abide.parent / "ixi", np.random.default_rng(0)
+    folder, rng = context.data / "ixi", np.random.default_rng(0)
     people = pd.read_csv(folder / "participants.tsv", sep="\t")
     moments = RegionMoments(aal_on_common_grid(), float(COMMON_GRID.zooms[0]), ("pct",), MomentOrders())
     first: list[Array] = []

@@ -23,7 +23,7 @@ def test_the_walkthrough_runs(tmp_path):
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     subprocess.run(["bash", "-ec", blocks("docs/walkthrough.md", "sh")], cwd=tmp_path, env=environment, check=True)
     assert set(table(tmp_path / "study/out/group/main/predictions.tsv").session_id) == {"ses-M000"}
-    assert table(tmp_path / "second/out/group/main/results.tsv").external.tolist() == [True]
+    assert table(tmp_path / "second/out/group/main/results.tsv").external.tolist() == [True, True]
 
 
 @pytest.mark.parametrize("page", ["docs/python.md", "docs/architecture.md"])

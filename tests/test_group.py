@@ -35,11 +35,14 @@ def test_the_default_run_and_its_results_follow_from_its_predictions(demo):
         "fused/none/ridge",
         "fused/none/logistic",
         "confounds/none/logistic",
+        "hippocampus/none/ridge",
+        "fmri/none/ridge",
+        "grey-matter/none/ridge",
         "embedding/lasso/relm",
         "embedding/lasso/ml-relm",
         "moments/dp/sade-wnn",
     ]
-    assert results.primary.tolist() == [True] + [False] * 5
+    assert results.primary.tolist() == [True] + [False] * 8
     assert results.permutations[0] == 1000 and results.auc[0] > 0.8 and results.verdict[0] == "evidence"
     assert not predictions.duplicated([*PIPELINE, "repeat", "participant_id"]).any()
     assert ((predictions.score > 0) == (predictions.predicted == "AD")).all()
@@ -76,14 +79,17 @@ def test_the_full_preset_fills_every_cell(demo, tmp_path):
     assert table(study.out / "group/full/best_cell.tsv").cells.tolist() == [24, 18]
 
 
-@pytest.mark.parametrize(("lacking", "blocks", "n"), [(6, 5, 26), (7, 4, 32)])
+@pytest.mark.parametrize(("lacking", "blocks", "n"), [(6, 9, 26), (7, 5, 32)])
 def test_a_missing_modality_is_never_imputed(demo, tmp_path, lacking, blocks, n):
     study = copied(demo, tmp_path)
     for label in DEMO_LABELS[:lacking]:
         shutil.rmtree(study.out / f"sub-{label}/anat")
     results = group(study, *QUICK, "--features", "edges", "moments", "--contrast", "AD:HC", name="some")
     assert (len(results.blocks[0].split()), results.n[0]) == (blocks, n)
-    assert results.n[3:].tolist() == [32, 32 - lacking]
+    n_by_features = results.set_index("features").n
+    assert n_by_features[["edges", "moments", "grey-matter", "hippocampus"]].tolist() == [32, *[32 - lacking] * 3]
+    says_so = "grey matter was left out of the primary pipeline" in (study.out / "group/some/report.html").read_text()
+    assert says_so == (n == 32)
     assert (table(study.out / "group/some/exclusions.tsv").scope == "grey matter").sum() == lacking
     assert table(study.out / "group/some/comparisons.tsv").n.iloc[-1] == 32 - lacking
 

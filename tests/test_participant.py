@@ -129,7 +129,7 @@ def test_a_damaged_file_is_named_and_stops_nobody_else(tree, capsys, pattern, da
     assert tree.run(people=("001", "002")) == status
     message = capsys.readouterr().err.rpartition("error:")[2]
     assert path.name in message and cause in message
-    assert len(list((tree.out / "sub-002").rglob("*.tsv"))) == 7
+    assert len(list((tree.out / "sub-002").rglob("*.tsv"))) == 9
     assert not list((tree.out / "sub-001" / path.parent.name).glob("*.tsv"))
 
 

@@ -149,7 +149,7 @@ def simulate_anatomy(
 ) -> tuple[dict[str, Array], bytes]:
     """Tissue maps in template space, and the transform. As in real data, the warp absorbs most atrophy."""
     grey, white, skull = _tissues(grid)
-    medial_temporal = sum(_bump(grid, centre, 12)[0] for centre in _MEDIAL_TEMPORAL_CENTRES)
+    medial_temporal = medial_temporal_lobes(grid, width=12)
     thinning = 1 + 0.03 * _smooth_field(rng, grid, 6) - 0.04 * traits.atrophy * medial_temporal + 0.01 * traits.site
     grey = np.clip(grey * thinning, 0, np.maximum(skull - white, 0))
     tissues = {"GM": grey, "WM": white, "CSF": np.maximum(skull - grey - white, 0)}
@@ -159,6 +159,11 @@ def simulate_anatomy(
         closeness, offsets = _bump(warp_grid, centre, 16)
         displacement = displacement - 0.075 * traits.atrophy * closeness * offsets
     return tissues, composite_transform(displacement, warp_grid, np.eye(3) * traits.head_scale)
+
+
+def medial_temporal_lobes(grid: Grid, width: float) -> Array:
+    """About 1 at either hippocampus, falling off as a Gaussian of that SD in millimetres."""
+    return np.sum([_bump(grid, centre, width)[0] for centre in _MEDIAL_TEMPORAL_CENTRES], axis=0)
 
 
 def _bump(grid: Grid, centre: tuple[int, ...], width: float) -> tuple[Array, Array]:

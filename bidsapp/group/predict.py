@@ -138,7 +138,8 @@ def _against_hippocampus(new: NewCohort, rows: Array, y: Array, scores: Array, s
     sites = None if new.cohort.sites_among(rows) is None else new.cohort.sites[rows]
     identity = {"features": HIPPOCAMPUS, "selector": NO_SELECTOR, "classifier": "untrained"}
     estimates = bootstrapped_metrics(shrinkage, y, sites, seed)
-    baseline = {**identity, "primary": False, "n": len(rows), **estimate_columns(estimates), "role": "baseline"}
+    baseline = {**identity, "primary": False, "n": len(rows), **estimate_columns(estimates)}
+    baseline |= {"adjusted_for": None, "role": "baseline", "external": new.overlap.external}
 
     weights = site_weights(y, site_numbers(new.cohort)[rows], scores.shape[1])
     difference, low, high = bootstrapped_difference(scores, shrinkage, y, weights, seed)

@@ -108,7 +108,7 @@ def test_a_model_holds_no_identifier_and_nothing_with_a_row_a_person(model):
     assert "sub-" not in (model / "model.json").read_text()
     with np.load(model / "arrays.npz", allow_pickle=False) as arrays:
         assert not any(24 in array.shape for array in arrays.values())
-    assert read_model(model)["contrasts"][0]["fitted"]["coef_"].shape == (1, 3 * 45 + 50)
+    assert read_model(model)["contrasts"][0]["fitted"]["coef_"].shape == (1, 4 * 45 + 50)
 
 
 def test_other_settings_and_other_atlases_are_refused(model, new, capsys):
