@@ -18,7 +18,7 @@ from bidsapp.evaluation.statistics import corrected_t_test
 from bidsapp.evaluation.study import Study
 from bidsapp.workers import run_all
 
-# Candidates for the primary pipeline were ranked on the other sites, and only checked on these.
+# A cohort of a size that single studies have.
 CONFIRMATION_SITES = ("CMU", "MAX_MUN", "NYU", "OLIN")
 Row = tuple[object, ...]
 

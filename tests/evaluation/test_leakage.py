@@ -21,7 +21,11 @@ def random_study(seed, **options):
     values = {"embedding:Toy": rng.normal(size=(N, 8, 3)), "moments:pct": rng.normal(size=(N, 10, 12))}
     values["embedding:Toy"][rng.random((N, 8)) < 0.05] = np.nan
     covariates = {"age": rng.normal(70, 5, N), "site": np.array(["a", "b"])[np.arange(N) // 20]}
-    return array_study(values, np.arange(N) % 2, CELLS, covariates, **options)
+    values["table:aseg"] = np.where(rng.random((N, 6, 1)) < 0.05, np.nan, rng.lognormal(size=(N, 6, 1)))
+    study = array_study(values, np.arange(N) % 2, CELLS, covariates, **options)
+    blocks = study.cohort.blocks
+    blocks["table:aseg"] = replace(blocks["table:aseg"], head_sizes=rng.normal(1500, 100, N))
+    return study
 
 
 def everything_learnt(study, monkeypatch):
@@ -61,6 +65,8 @@ def with_others(study, rows, what):
         cohort = replace(cohort, diagnoses=swapped(cohort.diagnoses, cohort.diagnoses[::-1]))
         return replace(study, cohort=cohort, analyses=(replace(analysis, y=swapped(analysis.y, 1 - analysis.y)),))
     blocks = {n: replace(b, values=swapped(b.values, 50 * other.blocks[n].values)) for n, b in cohort.blocks.items()}
+    head_sizes = swapped(blocks["table:aseg"].head_sizes, other.blocks["table:aseg"].head_sizes)
+    blocks["table:aseg"] = replace(blocks["table:aseg"], head_sizes=head_sizes)
     covariates = cohort.covariates.iloc[swapped(np.arange(N), np.arange(N)[::-1])].reset_index(drop=True)
     return replace(study, cohort=replace(cohort, blocks=blocks, covariates=covariates))
 

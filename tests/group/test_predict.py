@@ -16,6 +16,7 @@ from bidsapp.group.inclusion import include
 from bidsapp.io.model_store import read_model
 from bidsapp.registry import CLASSIFIERS
 from bidsapp.settings import GroupSettings
+from tests.conftest import copied
 from tests.support import QUICK, SHARED, elmwave, needs_shared, one, rewrite_table, series_dataset, table, toy_people
 
 
@@ -146,3 +147,17 @@ def test_whoever_is_predicted_but_not_scored_has_a_reason(model, new):
     assert elmwave(*new, "group", "--model", model) == 0
     assert table(new[1] / "group/main/exclusions.tsv").scope.tolist() == ["scores"] * 2
     assert len(table(new[1] / "group/main/predictions.tsv")) == 30
+
+
+def test_a_cohort_with_only_anatomy_is_scored_by_the_model_of_that_modality(demo, tmp_path, capsys):
+    study, model = copied(demo, tmp_path), demo.out / "group/main/model"
+    assert (
+        elmwave(study.bids, study.out, "group", "--model", model, "--name", "named", "--features", "grey-matter") == 0
+    )
+    for folder in study.out.glob("sub-*/func"):
+        shutil.rmtree(folder)
+    assert elmwave(study.bids, study.out, "group", "--model", model, "--name", "t1") == 0
+    assert "the saved model of grey-matter alone was applied, as 0 of 32 people" in capsys.readouterr().err
+    named, found = (table(study.out / f"group/{name}/predictions.tsv") for name in ("named", "t1"))
+    assert found.equals(named) and set(found.features) == {"grey-matter"} and found.in_training.all()
+    assert (found.label == found.predicted).mean() > 0.8
