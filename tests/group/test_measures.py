@@ -74,7 +74,7 @@ def test_tables_alone_give_a_result_a_baseline_and_a_model_for_each(study, tmp_p
     assert elmwave(*apply, renamed) == 0
     applied = table(new.out / "group/main/results.tsv").set_index("features").auc
     ratio = new.volumes[REGIONS[:2]].sum(axis=1) / new.people.ICV
-    assert applied["fused"] > 0.85
+    assert applied["fused"] > applied["hippocampus"]
     assert applied["hippocampus"] == pytest.approx(roc_auc_score(new.people.diagnosis == "AD", -ratio))
 
     capsys.readouterr()
