@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ import pandas as pd
 from benchmarks import cohorts, inputs, measure
 from bidsapp.evaluation import splits
 from bidsapp.evaluation.cohort import Cohort, FeatureBlock
+from bidsapp.evaluation.comparisons import compare
 from bidsapp.evaluation.metrics import auc
 from bidsapp.evaluation.nested import Job, jobs_of, run_job
 from bidsapp.evaluation.scoring import Scored
@@ -21,9 +23,12 @@ from bidsapp.evaluation.similarity import same_people
 from bidsapp.evaluation.study import PRIMARY, Analysis, Contrast, Pipeline, Study
 from bidsapp.evaluation.verdict import verdict
 from bidsapp.features.family import parse_block_name
+from bidsapp.group.clinical import ClinicalData
+from bidsapp.group.people import Participant
+from bidsapp.group.pipelines import with_the_clinic
 from bidsapp.phenotypes.covariate_columns import categorical, read_covariate
 from bidsapp.phenotypes.covariates import DECLARED
-from bidsapp.phenotypes.tables import Phenotypes
+from bidsapp.phenotypes.tables import Phenotypes, Visit
 from bidsapp.workers import run_all
 
 COHORTS, SIZES = 200, (60, 300)
@@ -45,8 +50,8 @@ def covariates_of(sample: cohorts.Sample) -> pd.DataFrame:
         for name, columns in ("participants.tsv", sample.table), ("phenotype/demographics.tsv", sample.phenotype):
             (path := Path(folder, name)).parent.mkdir(exist_ok=True)
             pd.DataFrame({"participant_id": labels, **columns}).to_csv(path, sep="\t", index=False, na_rep="n/a")
-        phenotypes = Phenotypes(Path(folder), None, labels, labels[:1])
-    visits = [(label, "") for label in labels]
+        phenotypes = Phenotypes(Path(folder), (), labels, labels[:1])
+    visits = [Visit(label, "") for label in labels]
     frame = pd.DataFrame({name: read_covariate(phenotypes, each, visits).values for name, each in DECLARED.items()})
     return frame.dropna(axis="columns", how="all")
 
@@ -139,6 +144,31 @@ def many_sites(context: measure.Context) -> Iterator[Line]:
     yield "ABIDE's NYU people, dealt at random to 57 sites", str(len(study.cohort.people)), *_summary(outcomes)
 
 
+def _shows_added_value(n: int, separation: float, seed: int) -> tuple[float, bool]:
+    """The clinical model's AUC, and whether images of pure noise seem to add to it."""
+    rng = np.random.default_rng([n, seed])
+    is_patient, pool = np.arange(n) % 2 == 0, cohorts.simulated_pool()
+    study = study_of(cohorts.Sample(pool, rng.permutation(cohorts.POOL_SIZE)[:n], is_patient, {}), seed, 0)
+    (analysis,), cohort = study.analyses, study.cohort
+    values = pd.DataFrame(rng.normal(size=(len(analysis.y), 3)), cohort.people, ["age", "APOE4", "MMSE"])
+    values["MMSE"] -= separation * analysis.y
+    block = ClinicalData(values).block([Participant(label) for label in cohort.people])
+    pipelines = tuple(with_the_clinic(analysis.primary, {block.name: block.present}))
+    cohort = replace(cohort, blocks={**cohort.blocks, block.name: block})
+    study = replace(study, cohort=cohort, analyses=(replace(analysis, pipelines=pipelines),))
+    results = {job: run_job(study, job) for job in jobs_of(study) if job.n_folds}
+    alone, both = (Scored.of(study, 0, pipeline, results) for pipeline in pipelines)
+    return alone.estimates["auc"].value, compare(both, alone)["auc_difference_low"] > 0
+
+
+def added_value(_: measure.Context) -> Iterator[Line]:
+    """Target: at most 5% of any row."""
+    for n, separation in product((60, 200), (0.0, 0.5, 1.5)):
+        draws = run_all(partial(_shows_added_value, n, separation), range(COHORTS), 2, "Cohorts")
+        clinical_auc, share = np.mean(list(draws), axis=0)
+        yield f"Images of pure noise show added value in {share:.1%}", str(n), f"{clinical_auc:.2f}"
+
+
 def _covers(strength: float, seed: int) -> tuple[float, bool]:
     """The true AUC of the cohort's final model, on the rest of the pool; and whether the interval covers it."""
     rng = np.random.default_rng(seed)
@@ -147,7 +177,6 @@ def _covers(strength: float, seed: int) -> tuple[float, bool]:
     study = study_of(cohorts.Sample(everyone.pool, everyone.scans[:n], everyone.is_patient[:n], table), seed, 0)
     others = cohort_of(everyone.pool, everyone.scans[n:], everyone.is_patient[n:], pd.DataFrame())
     model = run_job(study, Job(0)).models[study.analyses[0].primary.title]
-    assert model is not None
     truth = auc(model.scores(others, np.arange(len(others.people))), everyone.is_patient[n:].astype(int))[0]
     low, high = cross_validated(study).estimates["auc"].interval
     return truth, low <= truth <= high
@@ -164,4 +193,5 @@ if __name__ == "__main__":
 
     header = ["Cohorts", "People", "Mean AUC", "Adjusted", "Evidence", "Weak", "Explained", "Inconclusive", "None"]
     cases = [calibration.no_effect, calibration.real_effect, calibration.many_sites, calibration.coverage]
+    cases.append(calibration.added_value)
     measure.main(__doc__, header, {case.__name__.replace("_", "-"): case for case in cases})

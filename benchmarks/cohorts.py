@@ -15,13 +15,20 @@ from scipy.signal import lfilter
 from scipy.special import expit
 
 from bidsapp.arrays import Array
-from bidsapp.features.connectome import fisher_z, log_covariance, log_covariance_without_global_signal, pool_runs
+from bidsapp.features.connectome import (
+    fisher_z,
+    log_covariance,
+    log_covariance_with_amplitudes,
+    log_covariance_without_global_signal,
+    pool_runs,
+    relative_amplitudes,
+)
 from bidsapp.features.embedding import embed, strongest_edges
 from bidsapp.io.tables import read_matrix
 from bidsapp.settings import Node2Vec
 
 REGIONS, NETWORKS, POOL_SIZE = 16, 4, 3000
-_FAMILIES = ("edges", "logcov", "gsrcov", "embedding")
+_FAMILIES = ("edges", "logcov", "gsrcov", "ampcov", "embedding")
 _WALKS = Node2Vec(dimensions=4)
 _FULL_RUN = 100  # volumes
 Generator = np.random.Generator
@@ -47,7 +54,8 @@ def features_of(all_series: list[Array]) -> dict[str, Array]:
     rows = []
     for series in all_series:
         pooled, upper = pool_runs([series]), np.triu_indices(series.shape[1], 1)
-        matrices = fisher_z(pooled), log_covariance(pooled), log_covariance_without_global_signal(pooled)
+        matrices = [fisher_z(pooled), log_covariance(pooled), log_covariance_without_global_signal(pooled)]
+        matrices.append(log_covariance_with_amplitudes(pooled * relative_amplitudes([series])))
         rows.append([*(matrix[upper] for matrix in matrices), embed(strongest_edges(matrices[0], _WALKS), _WALKS)])
     return {f"{family}:Toy": np.array(values, np.float32) for family, values in zip(_FAMILIES, zip(*rows))}
 

@@ -29,7 +29,7 @@ from bidsapp.learning.wavelets import WaveletProblem, node_bounds
 
 def primary_alone(study: Study, permutations: int = 0) -> Study:
     primary = replace(study.analyses[0].pipelines[0], permutations=permutations)
-    return replace(study, analyses=(replace(study.analyses[0], pipelines=(primary,)),))
+    return replace(study, analyses=(replace(study.analyses[0], pipelines=(primary,)),), with_learning_curve=False)
 
 
 def five_folds(study: Study) -> list[JobResult]:

@@ -10,7 +10,8 @@ import pandas as pd
 from benchmarks.measure import ELMWAVE, Context, run
 from bidsapp.arrays import Grid
 from bidsapp.demo.brain import medial_temporal_lobes
-from bidsapp.demo.study import draw_participant, simulate, write_visit
+from bidsapp.demo.people import draw_participant
+from bidsapp.demo.study import simulate, write_visit
 from bidsapp.evaluation.study import Study
 from bidsapp.group.design import design_study
 from bidsapp.group.inclusion import include

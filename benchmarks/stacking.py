@@ -28,7 +28,7 @@ def _scored(study: Study, analysis: Analysis, noise: FeatureBlock | None = None)
     if noise:
         primary = replace(primary, blocks=(*primary.blocks, noise.name))
         study = replace(study, cohort=replace(study.cohort, blocks={**study.cohort.blocks, noise.name: noise}))
-    study = replace(study, analyses=(replace(analysis, pipelines=(primary,)),))
+    study = replace(study, analyses=(replace(analysis, pipelines=(primary,)),), with_learning_curve=False)
     jobs = [job for job in jobs_of(study) if job.n_folds]
     return Scored.of(study, 0, primary, dict(run_all(partial(_run, study), jobs, 2, "Folds")))
 

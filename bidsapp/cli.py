@@ -26,15 +26,17 @@ def demo(arguments: Sequence[str] | None = None) -> int:
 
     def simulate_and_run() -> None:
         given = options.build_demo_parser().parse_args(arguments)
+        from bidsapp.demo.layouts import LAYOUTS
         from bidsapp.demo.study import simulate
 
         bids, out, nprocs = given.dir / "bids", given.dir / "out", given.nprocs or _cores()
-        simulate(bids, given.participants, given.visits, given.random_seed, nprocs)
+        simulate(bids, given.participants, given.visits, given.random_seed, nprocs, given.layout)
         if given.data_only:
             print(bids)
             return
         _run(ParticipantSettings(bids_dir=bids, output_dir=out, nprocs=nprocs))
-        _run(GroupSettings(bids_dir=bids, output_dir=out, nprocs=nprocs, overwrite=True))
+        of_layout = [word.format(bids=bids) for word in LAYOUTS[given.layout].group_options]
+        _run(options.parse([str(bids), str(out), "group", "--overwrite", *of_layout], lambda: nprocs))
 
     return _guarded(simulate_and_run)
 

@@ -229,16 +229,29 @@ def _add_group_options(parser: Parser) -> None:
     )
     add(
         "--participants-file",
+        action="append",
         type=Path,
         metavar="FILE",
-        help="TSV, CSV or xlsx whose columns replace those of participants.tsv",
+        help="TSV, CSV or xlsx whose columns replace those of participants.tsv; repeat it for tables that fill in",
     )
     add("--label-column", metavar="COLUMN", help="the diagnosis column (default: found by its usual names)")
     add(
         "--contrast",
         **_MANY,
         metavar="AD:HC",
-        help="the positive class first; also AD:MCI:HC or EMCI+LMCI:CN (default: all pairs)",
+        help="the positive class first; also AD:MCI:HC, EMCI+LMCI:CN or AD=0.5+1+2:HC=0 (default: all pairs)",
+    )
+    add(
+        "--conversion",
+        metavar="MCI:AD",
+        help="tell those who go from the first diagnosis to the second from the stable",
+    )
+    add("--horizon", type=Bounded(float, 6, 600), metavar="MONTHS", help="within which they convert (default: 36)")
+    add(
+        "--clinical",
+        **_MANY,
+        metavar="COLUMN",
+        help="test what the images add to these, such as age sex APOE4 MMSE",
     )
     add(
         "--preset",
@@ -249,7 +262,7 @@ def _add_group_options(parser: Parser) -> None:
         "--features",
         **_MANY,
         metavar="FAMILY",
-        help=f"{', '.join([*registry.STACKS, *registry.FAMILIES])}; narrow as in embedding:Networks32 or table:STEM",
+        help=f"{', '.join(registry.feature_names())}; narrow as in embedding:Networks32 or table:STEM",
     )
     selectors = [*registry.SELECTORS, registry.NO_SELECTOR]
     classifiers = list(registry.CLASSIFIERS)
@@ -283,6 +296,7 @@ def _add_group_options(parser: Parser) -> None:
         help="permutation test of every pipeline (default: of the primary only, up to 1000)",
     )
     add("--model", type=Path, metavar="DIR", help="apply a saved model to this cohort instead of training")
+    add("--export", action="store_true", help="also write each block as a table of people × features")
     add("--name", type=_label("name"), help="folder under OUTPUT_DIR/group (default: main)")
     add(
         "--overwrite",
@@ -302,6 +316,10 @@ def parse(arguments: Sequence[str] | None, default_cores: Callable[[], int]) -> 
         option = min(misplaced).replace("_", "-")
         other_level = next(name for name in LEVELS if name != level)
         parser.error(f"--{option} is an option of the {other_level} level, and has no effect on this one")
+    if "horizon" in given and "conversion" not in given:
+        parser.error("--horizon has no effect without --conversion, as in --conversion MCI:AD")
+    if "contrast" in given and "conversion" in given:
+        parser.error("--conversion sets the classes itself, converter and stable. Drop --contrast")
     if "config" in given:
         given["config"] = read_config(given["config"])
     if "nprocs" not in given:
@@ -327,7 +345,7 @@ def build_demo_parser() -> Parser:
         type=Bounded(int, 1, 10),
         default=1,
         metavar="N",
-        help="yearly visits of each person (default: 1)",
+        help="yearly visits of each person, with converters, reverters and dropouts (default: 1)",
     )
     add(
         "--random-seed",
@@ -342,6 +360,7 @@ def build_demo_parser() -> Parser:
         metavar="N",
         help="cores to use (default: all that this job is allowed)",
     )
+    add("--layout", **_one_of(registry.LAYOUTS), default="bids", help="whose names and tables to use (default: bids)")
     add("--data-only", action="store_true", help="simulate, and run nothing")
     add("-v", "--version", action="version", version=f"elmwave {__version__}")
     return parser

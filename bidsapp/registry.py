@@ -53,7 +53,9 @@ FREESURFER = Modality(
     loader="bidsapp.modalities.freesurfer:FreeSurferLoader",
 )
 MODALITIES = (FMRI, GREY_MATTER, FREESURFER)  # those of the participant level
-TABLE, HIPPOCAMPUS = "table", "hippocampus"  # the families that the group level makes
+TABLE, HIPPOCAMPUS, CLINICAL = "table", "hippocampus", "clinical"  # the families that the group level makes
+CLINIC = Modality("clinical data", "", (), CLINICAL, is_anatomy=False, loader="")
+CLINICAL_BLOCK = f"{CLINICAL}:data"
 
 
 def table_modality(stem: str) -> Modality:
@@ -81,6 +83,7 @@ FAMILIES = {
     "freesurfer": "bidsapp.features.freesurfer:FreeSurfer",
     TABLE: "bidsapp.features.measures:TableOfMeasures",
     HIPPOCAMPUS: "bidsapp.features.measures:Hippocampus",
+    CLINICAL: "bidsapp.features.measures:Clinical",
 }
 # The primary pipeline's families are listed, so that registering another never changes it.
 FUSED_FAMILIES = (
@@ -97,6 +100,11 @@ STACKS = {
 }
 # Records name these families' versions only from 2 on, as the first release's records name none.
 FIRST_FAMILIES = ("edges", "logcov", "gsrcov", "embedding", "moments")
+
+
+def feature_names() -> list[str]:
+    """The values of --features. The clinical data have an option of their own."""
+    return [name for name in [*STACKS, *FAMILIES] if name != CLINICAL]
 
 
 class Method(NamedTuple):
@@ -140,3 +148,4 @@ VOXEL_STEP = 2  # `voxels` takes every second voxel of the 2 mm grid
 SPACES = ("MNI152NLin6Asym", "MNI152NLin2009cAsym")  # in order of preference
 DENOISING = ("conn", "motion-tissue", "global-signal", "36p", "none")
 PRESETS = ("default", "connectome", "moments", "full")
+LAYOUTS = ("bids", "adni", "oasis3")  # of the simulated study

@@ -171,9 +171,12 @@ class GroupSettings(Settings):
     """The group level's options."""
 
     measures: tuple[Path, ...] = ()
-    participants_file: Path | None = None
+    participants_file: tuple[Path, ...] = ()
     label_column: str | None = None
     contrast: tuple[str, ...] = ()
+    conversion: str | None = None
+    horizon: float | None = None  # months
+    clinical: tuple[str, ...] = ()
     preset: str = "default"
     features: tuple[str, ...] = ()
     selectors: tuple[str, ...] = ()
@@ -186,6 +189,7 @@ class GroupSettings(Settings):
     harmonize: bool = False
     permutations: int | None = None
     model: Path | None = None
+    export: bool = False
     name: str = "main"
     overwrite: bool = False
     dask_scheduler: str | None = None

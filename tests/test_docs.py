@@ -34,7 +34,7 @@ def test_the_python_examples_run(page):
 
 
 def test_every_command_line_shown_is_accepted_by_the_parser():
-    lines = [line for page in PAGES for line in blocks(page, "(?:sh|console)").splitlines()]
+    lines = [line for page in PAGES for line in blocks(page, "(?:sh|console)").replace("\\\n", " ").splitlines()]
     commands = [
         match[1] for line in lines if (match := re.search(r"elmwave(?:\.sif)? (\S+ \S+ (participant|group).*)", line))
     ]

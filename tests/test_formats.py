@@ -18,6 +18,7 @@ FORMATS = ROOT / "tests/formats"
 def test_stored_derivatives_and_models_give_their_stored_predictions(tmp_path, stored):
     derivatives = stored / "out" if (stored / "out").exists() else FORMATS / "1/out"
     out = shutil.copytree(derivatives, tmp_path / "out")
-    assert elmwave(stored, out, "group", "--model", stored / "model") == 0
+    measures = [word for path in stored.glob("measures.tsv") for word in ("--measures", path)]
+    assert elmwave(stored, out, "group", "--model", stored / "model", *measures) == 0
     found, expected = table(out / "group/main/predictions.tsv"), table(stored / "predictions.tsv")
     np.testing.assert_allclose(found[["score", "probability"]], expected[["score", "probability"]], atol=1e-6)

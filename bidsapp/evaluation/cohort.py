@@ -28,6 +28,7 @@ class FeatureBlock:
     regions: tuple[str, ...] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
     head_sizes: Array | None = None  # mL or NaN, if each fold is to take them out of the values
+    columns: tuple[str, ...] = ()  # of each region, if it has several
     region_of_voxel: Array | None = None  # counted from 0, if the features are voxels
 
     @property
@@ -87,6 +88,7 @@ class Cohort:
     covariates: pd.DataFrame  # floats and categoricals, with NaN for unknown
     blocks: Mapping[str, FeatureBlock]  # by name
     breathing_filtered: bool = False  # out of anyone's displacement
+    spellings: Mapping[str, str] = field(default_factory=dict)  # of the diagnoses, as they are shown
     head_size_source: str = "none"  # the kind of intracranial volume that everyone's maps are divided by
 
     def having(self, blocks: Iterable[str]) -> Array:
@@ -108,6 +110,10 @@ class Cohort:
         """The covariates that a verdict on these blocks allows for. `named` are those that the user added."""
         of_scans = {name for block in blocks for name in self.blocks[block].modality.confounds}
         return [name for name in self.covariates if role_of(name) == Role.CONFOUND or name in {*of_scans, *named}]
+
+    def spelt(self, diagnoses: Array) -> list[str]:
+        """As they are shown."""
+        return [self.spellings.get(diagnosis, diagnosis) for diagnosis in diagnoses.tolist()]
 
     def baseline_features(self, named: Collection[str]) -> Array:
         """People × columns: the confounds, as the baseline that sees no image takes them."""

@@ -14,25 +14,29 @@ from bidsapp.evaluation.scoring import Row, Scored
 from bidsapp.evaluation.statistics import corrected_t_test, delong, holm, mcnemar
 from bidsapp.evaluation.study import EXPLORATORY
 from bidsapp.learning.base import decide
+from bidsapp.registry import CLINICAL
 
 
 def compare_all(scored: list[Scored]) -> pd.DataFrame:
-    """The primary against each other pipeline, and feature sets under one selector and classifier."""
+    """The primary against each other pipeline; the clinical data with and without images; and feature sets."""
     primary, *others = scored
     pairs = [(primary, other) for other in others]
+    clinical = [other for other in others if other.pipeline.role == CLINICAL]
+    if len(clinical) == 2:
+        pairs.append((clinical[1], clinical[0]))
     exploratory = [other for other in others if other.pipeline.role == EXPLORATORY]
     for first, second in combinations(exploratory, 2):
         same_selector = first.pipeline.selector == second.pipeline.selector
         if same_selector and first.pipeline.classifier == second.pipeline.classifier:
             pairs.append((first, second))
-    table = pd.DataFrame([_compare(first, second) for first, second in pairs if (first.people & second.people).any()])
+    table = pd.DataFrame([compare(first, second) for first, second in pairs if (first.people & second.people).any()])
     if not table.empty:
         for test in ("t", "delong", "mcnemar"):
             table[f"{test}_p_holm"] = holm(table[f"{test}_p"].to_numpy())
     return table
 
 
-def _compare(first: Scored, second: Scored) -> Row:
+def compare(first: Scored, second: Scored) -> Row:
     """Nobody wins by knowing the site, or because the other pipeline is worse than guessing."""
     shared = first.people & second.people
     all_y = first.analysis.y

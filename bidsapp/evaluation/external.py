@@ -1,12 +1,10 @@
-"""A finished model: its calibration, and the metrics of its scores for new people."""
+"""A finished model: the metrics of its scores for new people."""
 
 import math
 from collections.abc import Iterator
 
 import numpy as np
 from scipy import stats
-from scipy.special import softmax
-from sklearn.linear_model import LogisticRegression
 
 from bidsapp.arrays import Array
 from bidsapp.evaluation.adjustment import Adjustment
@@ -16,34 +14,6 @@ from bidsapp.evaluation.significance import Assessment, assess, null_association
 from bidsapp.evaluation.statistics import Estimate
 
 _BOOTSTRAPS = 400
-
-
-def calibrate(scores: Array, y: Array) -> dict[str, Array]:
-    """Platt scaling of out-of-fold scores (repeats × people × outputs), each person counting once."""
-    repeats, _, outputs = scores.shape
-    stacked = scores.reshape(-1, outputs)
-    spread = stacked.std() or 1.0
-    fitted = LogisticRegression(C=10 / repeats, tol=1e-8, max_iter=1000).fit(stacked / spread, np.tile(y, repeats))
-    slopes = fitted.coef_.T / spread
-    intercepts = fitted.intercept_
-    if outputs > 1:
-        return {"slopes": slopes, "intercepts": intercepts}
-    if slopes[0, 0] < 0:  # worse than chance, so the score says nothing
-        prevalence = y.mean()
-        slopes = np.zeros_like(slopes)
-        intercepts = np.log([prevalence / (1 - prevalence)])
-    return {"slopes": np.column_stack([[0.0], slopes]), "intercepts": np.append(0.0, intercepts)}
-
-
-def probabilities(calibration: dict[str, Array], scores: Array) -> Array:
-    """People × class codes, at the training cohort's prevalence."""
-    return softmax(scores @ calibration["slopes"] + calibration["intercepts"], axis=1)
-
-
-def brier_score(probabilities: Array, y: Array) -> float:
-    """For people × class codes. It lies between 0 and 1, and for two classes it is the usual one."""
-    truth = np.eye(probabilities.shape[1])[y]
-    return float(np.mean(np.sum((probabilities - truth) ** 2, axis=1)) / 2)
 
 
 def bootstrapped_metrics(scores: Array, y: Array, sites: Array | None, seed: int) -> dict[str, Estimate]:

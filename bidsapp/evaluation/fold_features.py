@@ -12,6 +12,7 @@ from bidsapp.evaluation.cohort import Coding, Cohort, FeatureBlock
 from bidsapp.features.family import Layout, modality_of
 from bidsapp.learning.preparation import Nuisance, Preparation, State
 from bidsapp.learning.ridge import RidgePath
+from bidsapp.registry import CLINIC
 
 
 def nuisance_of(cohort: Cohort, rows: Array, harmonize: bool, confounds: Coding) -> Nuisance:
@@ -141,23 +142,30 @@ class Fold:
     def _covariates_alone(self, train: Array, test: Array) -> FoldFeatures:
         """The baseline that sees no image."""
         values = self._cohort.baseline_features(self._confounds)
-        preparation = Preparation(align=False, standardize=True)
-        train_part = preparation.fit_transform(values[train], Nuisance())
-        test_part = preparation.transform(values[test], Nuisance())
-        return FoldFeatures([PreparedBlock(preparation.state(), train_part, test_part, None)], [1], nuisance=None)
+        return FoldFeatures([_standardised(values, train, test)], [1], nuisance=None)
 
     def _prepare(self, name: str, train: Array, test: Array) -> PreparedBlock:
         key = (name, train.tobytes(), test.tobytes())
         if key not in self._prepared:
             block = self._cohort.blocks[name]
-            values = np.asarray(block.values)
-            # An image block's columns share one unit; standardising them would only amplify the quiet ones.
-            are_measures = block.family.layout is Layout.MEASURES
-            preparation = Preparation(
-                align=block.family.needs_alignment, standardize=are_measures, measures=are_measures
-            )
-            of_train, of_test = (with_head_sizes(self._nuisance(rows), block, rows) for rows in (train, test))
-            train_part = preparation.fit_transform(values[train], of_train)
-            test_part = preparation.transform(values[test], of_test)
-            self._prepared[key] = PreparedBlock(preparation.state(), train_part, test_part, of_train.design())
+            if block.modality == CLINIC:  # age is its signal, whatever --confounds takes out of the images
+                self._prepared[key] = _standardised(block.values, train, test)
+            else:
+                self._prepared[key] = self._without_nuisance(block, train, test)
         return self._prepared[key]
+
+    def _without_nuisance(self, block: FeatureBlock, train: Array, test: Array) -> PreparedBlock:
+        values = np.asarray(block.values)
+        # An image block's columns share one unit; standardising them would only amplify the quiet ones.
+        are_measures = block.family.layout is Layout.MEASURES
+        preparation = Preparation(align=block.family.needs_alignment, standardize=are_measures, measures=are_measures)
+        of_train, of_test = (with_head_sizes(self._nuisance(rows), block, rows) for rows in (train, test))
+        train_part = preparation.fit_transform(values[train], of_train)
+        test_part = preparation.transform(values[test], of_test)
+        return PreparedBlock(preparation.state(), train_part, test_part, of_train.design())
+
+
+def _standardised(values: Array, train: Array, test: Array) -> PreparedBlock:
+    preparation = Preparation(align=False, standardize=True)
+    train_part = preparation.fit_transform(values[train], Nuisance())
+    return PreparedBlock(preparation.state(), train_part, preparation.transform(values[test], Nuisance()), None)

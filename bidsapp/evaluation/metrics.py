@@ -11,7 +11,7 @@ from scipy.stats import rankdata
 from bidsapp.arrays import Array
 from bidsapp.learning.base import decide
 
-THRESHOLD_METRICS = ("accuracy", "balanced_accuracy", "sensitivity", "specificity", "f1")
+THRESHOLD_METRICS = ("accuracy", "balanced_accuracy", "sensitivity", "specificity", "f1", "ppv", "npv")
 
 
 def ratio(numerator: Array, denominator: Array) -> Array:
@@ -109,4 +109,6 @@ def threshold_metrics(counts: Array) -> dict[str, float]:
         "sensitivity": float(weighted_mean(recall, is_scored)),
         "specificity": float(weighted_mean(ratio(true_negatives, total - n_true), is_scored)),
         "f1": float(weighted_mean(ratio(2 * hits, n_true + n_predicted), is_scored)),
+        "ppv": float(weighted_mean(ratio(hits, n_predicted), is_scored)),
+        "npv": float(weighted_mean(ratio(true_negatives, total - n_predicted), is_scored)),
     }

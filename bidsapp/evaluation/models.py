@@ -99,6 +99,12 @@ class ContrastModel:
     calibration: dict[str, Array]
     fitted: FittedModel
     modalities: tuple["ContrastModel", ...] = ()  # the primary's stand-ins, for cohorts that lack some of its blocks
+    transferred_from: str = ""  # the contrast that it was trained on, if it is applied to other classes
+
+    @property
+    def trained_on(self) -> str:
+        """The name of that contrast, or else of its own."""
+        return self.transferred_from or self.contrast.name
 
     @property
     def needs(self) -> list[str]:

@@ -7,13 +7,18 @@ import numpy as np
 
 from bidsapp.arrays import Array
 from bidsapp.evaluation import patterns
+from bidsapp.evaluation.calibration import probabilities
 from bidsapp.evaluation.fold_features import Fold, FoldFeatures
 from bidsapp.evaluation.metrics import scored_classes
 from bidsapp.evaluation.models import FittedModel, learnt_attributes
-from bidsapp.evaluation.study import PRIMARY, Analysis, Pipeline, Study
+from bidsapp.evaluation.splits import stratified_folds
+from bidsapp.evaluation.study import BASELINE, PRIMARY, Analysis, Pipeline, Study
 from bidsapp.evaluation.training import Trainer, permutes_at_once
 from bidsapp.learning.preparation import Preparation
 
+QUARTERS = (1, 2, 3)  # of the training people, for the learning curve
+_PEOPLE_FOR_A_CURVE = 300  # further repeats are drawn on until the curve rests on this many scores
+_FEWEST_FOR_A_CURVE = 3  # in each class
 _DRAWS_A_ROUND = 20
 
 
@@ -43,6 +48,8 @@ class FoldResult:
     harmonized: bool  # whether ComBat could run
     regions: dict[str, Array] | None = None  # by atlas, whether each region was selected or in the top tenth
     null: Array | None = None  # test people × permutations × outputs
+    probabilities: Array | None = None  # test people × class codes, calibrated on the training people alone
+    scores_by_size: Array | None = None  # learning curve: quarters × test people × outputs; NaN if too few to train
     # With a stack:
     block_scores: Array | None = None  # blocks × test people × outputs, by each block's own ridge
     block_weights: Array | None = None  # blocks
@@ -98,6 +105,12 @@ def run_job(study: Study, job: Job) -> JobResult:
     while waiting:
         fold.keep_only({block for pipelines in waiting for block in pipelines[0].blocks})
         results |= _run_on_shared_features(study, analysis, waiting.pop(0), fold, tested)
+    primary = analysis.primary
+    needs_more_scores = job.repeat * study.people_of(analysis, primary).sum() < _PEOPLE_FOR_A_CURVE
+    if study.with_learning_curve and needs_more_scores and primary.title in results:
+        fold.keep_only(set())
+        by_size = _scores_with_fewer_people(study, analysis, fold, tested)
+        results[primary.title] = replace(results[primary.title], scores_by_size=by_size)
     return JobResult(results)
 
 
@@ -122,8 +135,10 @@ def _run_on_shared_features(
 
     results, to_retrain = {}, []
     for pipeline in pipelines:
-        fit = trainer.fit(pipeline.selector, pipeline.classifier, with_inner_auc=bool(pipeline.grid))
+        fit = trainer.fit(pipeline.selector, pipeline.classifier, with_inner_auc=pipeline.role != BASELINE)
         result = FoldResult(test, fit.scores(features.test), float(fit.inner_auc), harmonized)
+        if calibration := trainer.calibration(fit):
+            result = replace(result, probabilities=probabilities(calibration, result.scores))
         if fit.stack and pipeline.role == PRIMARY:
             by_block = np.array(trainer.block_scores(fit.stack))[:, :, 0]
             result = replace(result, block_scores=by_block, block_weights=fit.stack.weights[:, 0])
@@ -152,6 +167,23 @@ def _run_on_shared_features(
         for pipeline, null in zip(to_retrain, _retrained_scores(study, analysis, features, to_retrain, labels)):
             results[pipeline.title] = replace(results[pipeline.title], null=null)
     return results
+
+
+def _scores_with_fewer_people(study: Study, analysis: Analysis, fold: Fold, tested: Array) -> Array:
+    """Quarters × test people × outputs. Each set of training people holds the smaller ones."""
+    primary = analysis.primary
+    n_classes = len(analysis.contrast.classes)
+    train, test = _split(study.people_of(analysis, primary), tested)
+    quarters = stratified_folds(analysis.y[train], 4, np.random.default_rng([study.seed, *test[:4]]))
+    scores = np.full((len(QUARTERS), len(test), len(scored_classes(n_classes))), np.nan)
+    for index, n_quarters in enumerate(QUARTERS):
+        some = train[quarters < n_quarters]
+        if np.bincount(analysis.y[some], minlength=n_classes).min() >= _FEWEST_FOR_A_CURVE:
+            features = fold.features(primary.blocks, some, test)
+            fit = _trainer(study, analysis, features, analysis.y[some]).fit(primary.selector, primary.classifier)
+            scores[index] = fit.scores(features.test)
+            fold.keep_only(set())
+    return scores
 
 
 def _labels_of_round(study: Study, analysis: Analysis, pipeline: Pipeline, number: int) -> Array:

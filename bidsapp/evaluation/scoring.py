@@ -11,6 +11,7 @@ import pandas as pd
 
 from bidsapp.arrays import Array
 from bidsapp.evaluation import metrics
+from bidsapp.evaluation.calibration import calibration_columns
 from bidsapp.evaluation.nested import FoldResult, Job, JobResult
 from bidsapp.evaluation.significance import Assessment, assess, null_association
 from bidsapp.evaluation.statistics import Estimate
@@ -101,6 +102,12 @@ class Scored:
         """Repeats × everyone × outputs; NaN for people outside."""
         return self._for_everyone([fold.scores for fold in self.folds.values()], np.float64)
 
+    @cached_property
+    def probabilities(self) -> Array | None:
+        """Repeats × those who are scored × class codes; None if the pipeline has none."""
+        by_fold = [fold.probabilities for fold in self.folds.values() if fold.probabilities is not None]
+        return self._for_everyone(by_fold, np.float64)[:, self.people] if by_fold else None
+
     def _for_everyone(self, by_fold: Sequence[Array], dtype: type) -> Array:
         """Repeats × everyone × …, from each fold's test people × …."""
         n_repeats = max(repeat for repeat, _ in self.folds) + 1
@@ -145,6 +152,7 @@ class Scored:
         width = sum(self.study.cohort.blocks[name].width for name in self.pipeline.blocks)
         if not self.pipeline.blocks:
             width = self.study.cohort.baseline_features(self.study.confounds).shape[1]
+        chances = self.probabilities
         return {
             **self.pipeline.identity,
             "primary": self.pipeline.role == PRIMARY,
@@ -154,6 +162,7 @@ class Scored:
             "n_features": int(np.median(counts)) if counts else width,
             "folds": self.pipeline.folds,
             "repeats": len(self.scores),
+            **({} if chances is None else calibration_columns(chances, self.analysis.y[self.people])),
         }
 
     def confusion(self, among: Array | None = None) -> Array:
@@ -209,6 +218,6 @@ def next_round(study: Study, results: Mapping[Job, JobResult]) -> list[Job]:
 def most_cases(metric: str, y: Array) -> float:
     """How many independent yes-or-no outcomes a metric can rest on at most."""
     sizes = np.bincount(y)
-    if len(sizes) == 2 and metric in ("sensitivity", "specificity"):
-        return float(sizes[int(metric == "sensitivity")])
+    if len(sizes) == 2 and metric in ("sensitivity", "specificity", "ppv", "npv"):
+        return float(sizes[int(metric in ("sensitivity", "ppv"))])
     return float(len(y) if metric == "accuracy" else len(sizes) ** 2 / np.sum(1 / sizes))

@@ -9,11 +9,12 @@ import numpy as np
 from bidsapp.arrays import Array
 from bidsapp.evaluation.adjustment import Adjustment, adjust
 from bidsapp.evaluation.cohort import Coding, Cohort
-from bidsapp.registry import HIPPOCAMPUS
+from bidsapp.registry import CLINICAL
 from bidsapp.settings import Config
 
 PRIMARY, BASELINE, EXPLORATORY = "primary", "baseline", "exploratory"
 MODALITY = "modality"  # the role of one modality alone, beside a primary that has others
+# The two pipelines that tell what the images add to the clinical data have the role CLINICAL.
 
 
 @dataclass(frozen=True)
@@ -68,11 +69,6 @@ class Pipeline:
     left_out: tuple[str, ...] = ()  # blocks that it would take, if more people had them
 
     @property
-    def is_hippocampus_baseline(self) -> bool:
-        """Whether it is the measure that the primary has to beat."""
-        return self.features == HIPPOCAMPUS and self.role == BASELINE
-
-    @property
     def is_saved(self) -> bool:
         """Whether it is fitted to everyone, for other cohorts."""
         return self.role in (PRIMARY, MODALITY)
@@ -114,6 +110,7 @@ class Study:
     harmonize: bool = False
     confounds: Coding = field(default_factory=dict)
     by_site: bool = False
+    with_learning_curve: bool = False
 
     def people_of(self, analysis: Analysis, pipeline: Pipeline) -> Array:
         """A mask over the cohort: who is in the contrast and has what the pipeline needs."""
@@ -123,7 +120,8 @@ class Study:
         """What the pipeline's scores are adjusted for, and in whom."""
         people = self.people_of(analysis, pipeline)
         # Adjusted for themselves, the covariates would have nothing left to score with.
-        names = self.cohort.confounds_of(pipeline.needs, self.confounds) if pipeline.blocks else []
+        takes_covariates = not pipeline.blocks or pipeline.role == CLINICAL
+        names = [] if takes_covariates else self.cohort.confounds_of(pipeline.needs, self.confounds)
         identity = (analysis.contrast, people.tobytes(), *names)
         if identity not in self._adjustments:
             covariates = self.cohort.covariates[names]

@@ -3,16 +3,18 @@
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from bidsapp.arrays import Array
+from bidsapp.evaluation.calibration import Calibration, calibrate, log_prevalences
 from bidsapp.evaluation.fold_features import FoldFeatures
-from bidsapp.evaluation.metrics import auc
+from bidsapp.evaluation.metrics import auc, scored_classes
 from bidsapp.evaluation.splits import stratified_folds
 from bidsapp.learning.base import Classifier
 from bidsapp.learning.elm import RELM
+from bidsapp.learning.logistic import Logistic
 from bidsapp.learning.ridge import LinearClassifier, Ridge, RidgePath
 from bidsapp.learning.stacking import Stack, stack
 from bidsapp.learning.wnn import WaveletNetwork, validation_quarter
@@ -24,6 +26,13 @@ _ALL = slice(None)
 _Estimator = TypeVar("_Estimator", bound=Classifier)
 
 
+class HeldOut(NamedTuple):
+    """Scores of training people by models that did not see them, from which probabilities are calibrated."""
+
+    scores: Array  # people × outputs
+    y: Array
+
+
 @dataclass(frozen=True)
 class Fit:
     """A fitted classifier, and the columns that it takes."""
@@ -32,6 +41,7 @@ class Fit:
     columns: Array | None = None  # those selected, best first; None for all
     inner_auc: float = math.nan
     stack: Stack | None = None  # of one labelling, if the estimator is made of a ridge for each block
+    held_out: HeldOut | None = None
 
     def scores(self, X: Array) -> Array:
         """People × outputs, from people × all features."""
@@ -43,6 +53,7 @@ class _Tuning:
     count: int  # of features
     estimator: Classifier  # to be fitted on all training people
     inner_auc: float  # on the rows that chose these
+    held_out: HeldOut
 
 
 def permutes_at_once(selector: str, classifier: str) -> bool:
@@ -77,9 +88,18 @@ class Trainer:
         if selects:
             tuning = self._tune(selector, estimator)
             columns = self._ranking(selector)[: tuning.count]
-            return Fit(self.refit(tuning.estimator, columns), columns, tuning.inner_auc)
-        inner_auc = self._tune(selector, estimator).inner_auc if with_inner_auc else math.nan
-        return Fit(self._fit_to_all_features(estimator), None, inner_auc)
+            return Fit(self.refit(tuning.estimator, columns), columns, tuning.inner_auc, held_out=tuning.held_out)
+        if not with_inner_auc:
+            return Fit(self._fit_to_all_features(estimator))
+        tuning = self._tune(selector, estimator)
+        return Fit(self._fit_to_all_features(estimator), None, tuning.inner_auc, held_out=tuning.held_out)
+
+    def calibration(self, fit: Fit) -> Calibration | None:
+        """From the training people alone; None if they have no held-out scores."""
+        if isinstance(fit.estimator, Logistic):  # its scores are log-odds already, for classes of one size
+            slopes = np.eye(self.n_classes)[scored_classes(self.n_classes)]
+            return {"slopes": slopes, "intercepts": log_prevalences(self.y, self.n_classes)}
+        return calibrate(fit.held_out.scores[None], fit.held_out.y) if fit.held_out else None
 
     def fits_by_count(self, selector: str, chosen: Fit) -> list[Fit]:
         """The tuned estimator at every feature count, for the curve. Nothing is chosen from it."""
@@ -131,8 +151,9 @@ class Trainer:
             coefficients.append(factor * (stacked.solutions[index].dual[:, 0].T @ block.train).T)
         intercept = stacked.combined([solution.intercept for solution in stacked.solutions])[0]
         ridge.set_weights(np.vstack(coefficients), intercept, self.n_classes)
-        inner_auc, _ = auc(stacked.held_out[:, 0], self.y)
-        return Fit(ridge, None, inner_auc, stacked)
+        held_out = HeldOut(stacked.held_out[:, 0] + intercept, self.y)
+        inner_auc, _ = auc(*held_out)
+        return Fit(ridge, None, inner_auc, stacked, held_out)
 
     def _fit_to_all_features(self, estimator: Classifier) -> Classifier:
         if not isinstance(estimator, LinearClassifier):
@@ -172,16 +193,16 @@ class Trainer:
     ) -> _Tuning:
         n_folds = min(self.config.selection.inner_folds, np.bincount(self.y).min())
         folds = stratified_folds(self.y, n_folds, rng)
-        mean_aucs = []
-        for count in counts:
-            aucs = []
+        held_out = np.empty((len(counts), len(self.y), len(scored_classes(self.n_classes))))
+        aucs = np.empty((len(counts), n_folds))
+        for index, count in enumerate(counts):
             for fold in range(n_folds):
                 held = folds == fold
                 fitted, X = self._trial(selector, estimator, count, held)
-                aucs.append(self._held_out_auc(fitted, X, held))
-            mean_aucs.append(np.mean(aucs))
-        best = int(np.argmax(mean_aucs))
-        return _Tuning(counts[best], estimator, float(mean_aucs[best]))
+                held_out[index, held] = fitted.outputs(X[held])
+                aucs[index, fold], _ = auc(held_out[index, held], self.y[held])
+        best = int(aucs.mean(axis=1).argmax())
+        return _Tuning(counts[best], estimator, float(aucs[best].mean()), HeldOut(held_out[best], self.y))
 
     def _tune_network(
         self, selector: str, estimator: WaveletNetwork, counts: list[int], rng: np.random.Generator
@@ -197,13 +218,11 @@ class Trainer:
         best = int(np.argmin(errors))
         network, X = trials[best]
         n_nodes = estimator.grow(X, self.y, held, errors[best])
-        return _Tuning(counts[best], estimator.of_size(n_nodes), self._held_out_auc(network, X, held))
+        held_out = HeldOut(network.outputs(X[held]), self.y[held])
+        inner_auc, _ = auc(*held_out)
+        return _Tuning(counts[best], estimator.of_size(n_nodes), inner_auc, held_out)
 
     def _trial(self, selector: str, estimator: _Estimator, count: int, held: Array) -> tuple[_Estimator, Array]:
         """The estimator, selected and fitted without the `held` rows; and all training people × its columns."""
         columns = _ALL if selector == NO_SELECTOR else self._ranking(selector, held)[:count]
         return self.refit(estimator, columns, ~held), self.features.train[:, columns]
-
-    def _held_out_auc(self, fitted: Classifier, X: Array, held: Array) -> float:
-        value, _ = auc(fitted.outputs(X[held]), self.y[held])
-        return value

@@ -1,4 +1,4 @@
-"""The families that the group level makes: a user's table of measures, and the hippocampus."""
+"""The families that the group level makes: a user's table of measures, the hippocampus, and clinical data."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from bidsapp.arrays import Array
 from bidsapp.errors import in_words
 from bidsapp.features.family import FeatureFamily, FeatureTable, Layout, block_name, block_title, modality_of
-from bidsapp.registry import HIPPOCAMPUS, TABLE, Modality, table_modality
+from bidsapp.registry import CLINIC, CLINICAL, HIPPOCAMPUS, TABLE, Modality, table_modality
 
 
 class TableOfMeasures(FeatureFamily[Any]):
@@ -51,6 +51,25 @@ class Hippocampus(FeatureFamily[Any]):
 
     def modality_of(self, variant: str) -> Modality:
         return modality_of(variant)
+
+    def atlas_of(self, variant: str) -> str:
+        return ""
+
+
+class Clinical(FeatureFamily[Any]):
+    """The columns of --clinical, with indicators for categories."""
+
+    name = CLINICAL
+    title = "clinical data"
+    modality = CLINIC
+    layout = Layout.MEASURES
+
+    def methods(self, tables: Sequence[FeatureTable]) -> str:
+        return (
+            f"To test what the images add, a ridge on {in_words(tables[0].settings['Columns'])} (standardised, with "
+            "indicators for categories) was set against the stack of that ridge and the images' blocks, on the same "
+            "folds, in the people who had all of these."
+        )
 
     def atlas_of(self, variant: str) -> str:
         return ""

@@ -15,10 +15,11 @@ from bidsapp.features.family import block_title, modality_of
 from bidsapp.group.feature_choice import Inventory
 from bidsapp.group.people import Inclusion, Participant
 from bidsapp.group.pipelines import PipelineOptions, choose_pipelines
-from bidsapp.phenotypes.diagnoses import parse_contrast
+from bidsapp.phenotypes.labels import CONVERTER, STABLE, parse_contrast
 from bidsapp.phenotypes.targets import Exclusion
-from bidsapp.registry import FMRI, GREY_MATTER, Modality
+from bidsapp.registry import CLINICAL, FMRI, GREY_MATTER, Modality
 
+CONVERSION = Contrast(("converter", "stable"), ((CONVERTER,), (STABLE,)))
 _SMALLEST_CLASS = 5
 _FEWEST_TO_TRAIN = 2
 
@@ -34,14 +35,22 @@ class FoldOptions:
 
 def choose_contrasts(inclusion: Inclusion, asked_for: Sequence[str]) -> list[Contrast]:
     """Those that --contrast names, or else every pair of diagnoses."""
+    if inclusion.conversion:
+        return [CONVERSION]
+    diagnoses = inclusion.diagnoses
     counts = Counter(person.diagnosis for person in inclusion.people)
     if not asked_for:
-        return [Contrast(*classes) for classes in inclusion.diagnoses.default_contrasts(counts)]
-    contrasts = list(dict.fromkeys(Contrast(*parse_contrast(text, counts)) for text in asked_for))
-    if absent := sorted(diagnoses_in(contrasts) - counts.keys()):
-        found = listed(f"{name} ({counts[name]})" for name in sorted(counts))
+        return [Contrast(*classes) for classes in diagnoses.default_contrasts(counts)]
+    contrasts = list(dict.fromkeys(Contrast(*parse_contrast(text, counts, diagnoses.spelling)) for text in asked_for))
+    # A scale's higher ratings may be named although nobody has them; a word that nobody has is a slip.
+    absent = []
+    for members in [members for contrast in contrasts for members in contrast.members]:
+        is_empty = counts.keys().isdisjoint(members)
+        absent += [label for label in members if label not in counts and (is_empty or label[0].isalpha())]
+    if absent:
         raise DataError(
-            f"--contrast names {listed(absent)}, but nobody with features has that diagnosis. Found: {found}."
+            f"--contrast names {listed(map(diagnoses.spelling, sorted(set(absent))))}, but nobody with features has "
+            f"that diagnosis. Found: {diagnoses.counted(counts)}."
         )
     return contrasts
 
@@ -51,11 +60,15 @@ def diagnoses_in(contrasts: Sequence[Contrast]) -> set[str]:
     return {diagnosis for contrast in contrasts for diagnosis in contrast.diagnoses}
 
 
-def in_no_contrast(people: Sequence[Participant], contrasts: Sequence[Contrast]) -> list[Exclusion]:
+def in_no_contrast(inclusion: Inclusion, contrasts: Sequence[Contrast]) -> list[Exclusion]:
     """Whoever has a diagnosis that no contrast takes."""
     taken = diagnoses_in(contrasts)
-    others = [person for person in people if person.diagnosis not in taken]
-    return [Exclusion(person.label, f"The diagnosis {person.diagnosis} is in no contrast.") for person in others]
+    exclusions = []
+    for person in inclusion.people:
+        if person.diagnosis not in taken:
+            diagnosis = inclusion.diagnoses.spelling(person.diagnosis)
+            exclusions.append(Exclusion(person.label, f"The diagnosis {diagnosis} is in no contrast."))
+    return exclusions
 
 
 def plan_analysis(
@@ -93,7 +106,7 @@ def plan_analysis(
         except DataError as error:
             # A preset runs the arms that the cohort has; what the user asked for must run.
             has_other_people = not set(pipeline.needs) <= set(pipelines[0].needs)
-            if pipeline.grid == "named" or not has_other_people:
+            if pipeline.grid == "named" or pipeline.role == CLINICAL or not has_other_people:
                 raise
             notes.append(f"{pipeline.title} was not run. {error}")
     used = {pipeline.folds: assignments[pipeline.folds] for pipeline in kept}

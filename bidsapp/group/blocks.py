@@ -13,6 +13,7 @@ from bidsapp.errors import DataError, in_words
 from bidsapp.evaluation.cohort import FeatureBlock
 from bidsapp.features.family import Layout, block_title, family_name_of, load_family, parse_block_name
 from bidsapp.features.measures import source_of
+from bidsapp.group.clinical import ClinicalData
 from bidsapp.group.cohort import load_blocks, made_with
 from bidsapp.group.covariates import Covariates
 from bidsapp.group.head_size import LEAST_SHARE, HeadSizes
@@ -35,6 +36,7 @@ class BlockLoader:
     head_sizes: HeadSizes
     covariates: Covariates
     nprocs: int
+    clinical: ClinicalData | None = None
 
     def load(self, names: Iterable[str], people: Sequence[Participant]) -> dict[str, FeatureBlock]:
         """The stored blocks and tables of these names. For a hippocampus, that is the block that it comes from."""
@@ -101,7 +103,7 @@ def hippocampus_of(source: FeatureBlock, settings: Mapping[str, Any]) -> Feature
     if settings["DividedByHeadSize"] and source.head_sizes is not None:
         total = total * REFERENCE_HEAD_ML / source.head_sizes
     present = source.present & np.isfinite(total)
-    return FeatureBlock(load_family(HIPPOCAMPUS), source.name, total[:, None, None], present, ("both",), settings)
+    return FeatureBlock(load_family(HIPPOCAMPUS), source.name, total[:, None, None], present, ("volume",), settings)
 
 
 def unadjusted_notes(blocks: Iterable[FeatureBlock]) -> list[str]:

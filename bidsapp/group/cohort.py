@@ -14,9 +14,10 @@ from bidsapp.atlases.builtin import aal_on_coarse_grid
 from bidsapp.errors import DataError, listed
 from bidsapp.evaluation.cohort import Cohort, FeatureBlock
 from bidsapp.features.family import Layout, parse_block_name
-from bidsapp.group.people import Participant
+from bidsapp.group.people import Inclusion, Participant
 from bidsapp.io.head_sizes import HeadSizeSource
 from bidsapp.io.records import RERUN, read_feature
+from bidsapp.io.tables import read_matrix
 from bidsapp.settings import MAX_FEATURE_VALUES
 from bidsapp.workers import run_all
 
@@ -32,12 +33,13 @@ class _StoredTable(NamedTuple):
 
 
 def cohort_of(
-    people: Sequence[Participant],
+    inclusion: Inclusion,
     covariates: pd.DataFrame,
     blocks: Mapping[str, FeatureBlock],
     head_size: HeadSizeSource,
 ) -> Cohort:
-    """`covariates` and `blocks` have one row for each of `people`."""
+    """`covariates` and `blocks` have one row for everyone who is in."""
+    people = inclusion.people
     scans = [scan for person in people for scan in person.scans.values()]
     return Cohort(
         people=np.array([person.label for person in people]),
@@ -46,6 +48,7 @@ def cohort_of(
         covariates=covariates,
         blocks=blocks,
         breathing_filtered=any("breathing_filtered" in scan.record.measures for scan in scans),
+        spellings={person.diagnosis: inclusion.diagnoses.spelling(person.diagnosis) for person in people},
         head_size_source=head_size.value,
     )
 
@@ -115,6 +118,9 @@ def _empty_blocks(people: Sequence[Participant], names: list[str]) -> dict[str, 
         present = np.array([name in person.blocks for person in people])
         values = np.zeros(shape, np.float32)
         blocks[name] = FeatureBlock(family, variant, values, present, tuple(shared["regions"]), shared["settings"])
+        if family.layout is Layout.BY_REGION:
+            columns, _ = read_matrix(_stored_table(0, having[0], name).path)
+            blocks[name] = replace(blocks[name], columns=tuple(columns))
         if family.layout is Layout.VOXELS:
             labels = aal_on_coarse_grid()
             blocks[name] = replace(blocks[name], region_of_voxel=labels[labels > 0].astype(int) - 1)

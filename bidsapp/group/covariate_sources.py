@@ -15,7 +15,7 @@ from bidsapp.group.people import Inclusion, Participant
 from bidsapp.group.scanners import read_scanners
 from bidsapp.io.head_sizes import HeadSizeSource
 from bidsapp.io.tables import key
-from bidsapp.phenotypes.covariate_columns import Reading, declared_name, read_covariate
+from bidsapp.phenotypes.covariate_columns import Reading, categorical, declared_name, read_covariate
 from bidsapp.phenotypes.covariates import (
     COLUMN_ALONE,
     DECLARED,
@@ -26,6 +26,7 @@ from bidsapp.phenotypes.covariates import (
     role_of,
 )
 from bidsapp.phenotypes.diagnoses import LABEL_COLUMNS
+from bidsapp.phenotypes.identifiers import adni_site
 from bidsapp.registry import FMRI
 from bidsapp.settings import GroupSettings
 
@@ -54,9 +55,14 @@ class CovariateOptions:
         )
 
 
-def _refuse_diagnosis(option: str, column: str, label_column: str | None) -> None:
+def is_diagnosis_column(column: str, label_column: str | None) -> bool:
+    """Whether the column holds the label, under any of its names."""
     labels = {declared_name(name) or key(name) for name in [*LABEL_COLUMNS, label_column] if name}
-    if (declared_name(column) or key(column)) in labels:
+    return (declared_name(column) or key(column)) in labels
+
+
+def _refuse_diagnosis(option: str, column: str, label_column: str | None) -> None:
+    if is_diagnosis_column(column, label_column):
         raise UsageError(f"'{column}' is the diagnosis. As a confound or site it would leak each test person's label.")
     if is_cognitive_score(column):
         raise UsageError(f"{option} {column}: a cognitive score would carry the diagnosis into the features.")
@@ -74,7 +80,7 @@ def read_covariates(
     """
     people, phenotypes = inclusion.people, inclusion.phenotypes
     of_model = of_model or {}
-    visits = [(person.label, person.session) for person in people]
+    visits = [person.visit for person in people]
     acquisitions = read_acquisitions(people, options.bids_dir, options.output_dir)
     from_scans = _from_scans(people, acquisitions, head_size)
     asked_for = {*of_model, *filter(None, map(declared_name, options.confounds))}
@@ -90,7 +96,9 @@ def read_covariates(
             readings[name] = scans
         else:
             in_tables = read_covariate(phenotypes, covariate, visits)
-            readings[name] = scans if scans and scans.values.count() > in_tables.values.count() else in_tables
+            knows_more = scans and scans.values.count() > in_tables.values.count()
+            is_chosen = name == "site" and options.site_column
+            readings[name] = scans if scans and knows_more and not is_chosen else in_tables
 
     removed = [_name_for(column, readings, inclusion, options) for column in options.confounds]
     removed = list(dict.fromkeys([*removed, *of_model]))
@@ -176,6 +184,7 @@ def _from_scans(
         return pd.Series(list(values), dtype=float)
 
     return {
+        "site": Reading(categorical([adni_site(person.label) for person in people]), "ADNI's identifiers"),
         "head_size": Reading(quantities(head_sizes()), _MEASURED),
         "motion": Reading(quantities(measured("motion")), _MEASURED),
         "volumes_kept": Reading(quantities(own.volumes_kept for own in acquisitions), _MEASURED),

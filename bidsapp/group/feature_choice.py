@@ -9,7 +9,7 @@ from bidsapp.arrays import Array
 from bidsapp.errors import DataError, UsageError, listed, suggestion
 from bidsapp.features.family import FeatureFamily, block_name, family_name_of, load_family
 from bidsapp.io.tables import key
-from bidsapp.registry import FAMILIES, FUSED, FUSED_FAMILIES, HIPPOCAMPUS, STACKS
+from bidsapp.registry import FUSED, FUSED_FAMILIES, HIPPOCAMPUS, STACKS, feature_names
 
 ENOUGH_PEOPLE = 0.8  # a block is left out of a stack if it would leave fewer than this share of the people
 Inventory = Mapping[str, Array]  # for each block, which of the contrast's people have it
@@ -25,7 +25,7 @@ class Features(NamedTuple):
     def parse(cls, text: str) -> "Features":
         """From `embedding` or `embedding:Networks32`."""
         family, _, variant = text.partition(":")
-        known = {key(name).replace("grey", "gray"): name for name in [*FAMILIES, *STACKS]}
+        known = {key(name).replace("grey", "gray"): name for name in feature_names()}
         if (spelling := key(family).replace("grey", "gray")) not in known:
             raise UsageError(f"--features {text} is unknown. {suggestion(family.lower(), known.values())}")
         return cls(known[spelling], variant)

@@ -185,7 +185,7 @@ def _in_table(people: Sequence[Participant], inclusion: Inclusion, label_column:
     covariate = DECLARED["head_size"]
     if key(label_column or "") in map(key, covariate.columns):  # it would put the label into the features
         return {}
-    reading = read_covariate(inclusion.phenotypes, covariate, [(person.label, person.session) for person in people])
+    reading = read_covariate(inclusion.phenotypes, covariate, [person.visit for person in people])
     return reading.values.set_axis([person.label for person in people]).dropna().to_dict()
 
 

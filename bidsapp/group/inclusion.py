@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from bidsapp.errors import DataError, MissingInputError, listed
@@ -11,17 +12,58 @@ from bidsapp.group.visits import choose_visit, read_results
 from bidsapp.io import records
 from bidsapp.io.datasets import require_folder
 from bidsapp.io.names import labels_in
-from bidsapp.phenotypes.diagnoses import Diagnoses, labels_in_contrasts
+from bidsapp.io.tables import key
+from bidsapp.phenotypes.conversion import Conversion, ConversionTarget, check_outcomes
+from bidsapp.phenotypes.diagnoses import AT_EACH_VISIT, Diagnoses
+from bidsapp.phenotypes.labels import labels_in_contrasts
 from bidsapp.phenotypes.tables import Phenotypes
-from bidsapp.phenotypes.targets import DiagnosisTarget, Exclusion, VisitOptions
+from bidsapp.phenotypes.targets import DiagnosisTarget, Exclusion, Target, VisitOptions
 from bidsapp.phenotypes.visits import Calendar, Timeline
+from bidsapp.readers.measures import MeasureFile
 from bidsapp.readers.runs import REST
 from bidsapp.registry import FMRI, FREESURFER
 from bidsapp.settings import MAX_PEOPLE, GroupSettings
 
 
+@dataclass(frozen=True)
+class _Targets:
+    """What everyone's targets share."""
+
+    phenotypes: Phenotypes
+    calendar: Calendar
+    options: VisitOptions
+    diagnoses: Diagnoses
+    at_each_visit: Diagnoses | None  # the plain diagnoses, if the label comes from another column
+    conversion: Conversion | None
+
+    @classmethod
+    def of(
+        cls, settings: GroupSettings, phenotypes: Phenotypes, model_labels: Collection[str], *, needs_label: bool
+    ) -> "_Targets":
+        asked_for = labels_in_contrasts([settings.conversion] if settings.conversion else settings.contrast)
+        column = settings.label_column
+        diagnoses = Diagnoses(phenotypes, column, {*model_labels, *asked_for}, follow_up=bool(settings.conversion))
+        options = VisitOptions(settings.session_label, needs_label or bool(settings.conversion))
+        if options.needs_label or column:
+            diagnoses.require()
+        conversion = Conversion.parse(settings.conversion, settings.horizon, diagnoses) if settings.conversion else None
+        others = [name for name in AT_EACH_VISIT if column and key(column) != name and phenotypes.has_column([name])]
+        at_each_visit = Diagnoses(phenotypes, others[0], follow_up=True) if others else None
+        return cls(phenotypes, Calendar(phenotypes), options, diagnoses, at_each_visit, conversion)
+
+    def of_person(self, label: str, scanned: Collection[str]) -> Target:
+        timeline = Timeline(self.phenotypes, self.calendar, label)
+        if self.conversion:
+            return ConversionTarget(label, timeline, self.options, scanned, self.diagnoses, self.conversion)
+        return DiagnosisTarget(label, timeline, self.options, scanned, self.diagnoses, self.at_each_visit)
+
+
 def include(
-    settings: GroupSettings, model_labels: Collection[str] = (), model_columns: ModelColumns | None = None
+    settings: GroupSettings,
+    model_labels: Collection[str] = (),
+    model_columns: ModelColumns | None = None,
+    *,
+    needs_label: bool = True,
 ) -> Inclusion:
     """Join the participant level's results to the tables.
 
@@ -35,39 +77,57 @@ def include(
             f"{out} holds no participant results. Run the participant level into it first, or give tables of measures "
             "with --measures."
         )
-    folders = {*with_results, *labels_in(settings.bids_dir, "sub")}
-    phenotypes = Phenotypes(settings.bids_dir, settings.participants_file, folders, settings.participant_label)
-    tables = join_tables(settings, phenotypes, folders, model_columns)
-    diagnoses = Diagnoses(phenotypes, settings.label_column, model_labels or labels_in_contrasts(settings.contrast))
-    options = VisitOptions(settings.session_label, needs_label=settings.model is None)
-    if options.needs_label or settings.label_column:
-        diagnoses.require()
+    # FreeSurfer's subjects are no people's folders, though their names start as those do.
+    in_input = labels_in(settings.bids_dir, "sub")
+    folders = {*with_results, *(label for label in in_input if not (settings.bids_dir / f"sub-{label}/stats").exists())}
+    files = sorted(map(MeasureFile.read, settings.measures), key=lambda file: file.stem)
+    phenotypes = Phenotypes(
+        settings.bids_dir,
+        settings.participants_file,
+        folders,
+        settings.participant_label,
+        measures=[file.table for file in files],
+        scanned=lambda: {session for label in with_results for session in labels_in(out / f"sub-{label}", "ses")},
+    )
+    tables = join_tables(files, phenotypes, settings, model_columns)
+    targets = _Targets.of(settings, phenotypes, model_labels, needs_label=needs_label)
     in_tables = {label for table in tables for label in table.rows}
     labels = _people_asked_for(out, folders | phenotypes.listed | in_tables, settings.participant_label)
     if len(in_tables.intersection(labels)) > MAX_PEOPLE:
         raise DataError(f"--measures has {len(in_tables):,} people; the limit is {MAX_PEOPLE:,}. Keep fewer rows.")
 
-    calendar = Calendar(phenotypes)
-    people, exclusions = [], []
+    people, exclusions, followed = [], [], []
     for label in labels:
         results = read_results(out, label, phenotypes, settings.config.quality.max_mean_fd)
         for table in tables:
-            table.add_to(results, label, [*options.sessions, *phenotypes.sessions(label), *results.sessions])
-        target = DiagnosisTarget(label, Timeline(phenotypes, calendar, label), options, diagnoses, results.sessions)
+            table.add_to(results, label, [*settings.session_label, *phenotypes.sessions(label), *results.sessions])
+        target = targets.of_person(label, results.sessions)
         person, lacks = choose_visit(results, target)
         people.append(person)
         exclusions += [*lacks, *_not_in_the_study(out, label, phenotypes)]
+        if isinstance(target, ConversionTarget):
+            followed.append(target.months_followed)
+    if targets.conversion:
+        reasons = [exclusion.reason for exclusion in exclusions]
+        check_outcomes(targets.conversion, followed, {person.diagnosis for person in people}, reasons)
 
-    inclusion = Inclusion(tuple(people), phenotypes, diagnoses, len(labels), measures=account_of(tables))
+    inclusion = Inclusion(
+        tuple(people),
+        phenotypes,
+        targets.diagnoses,
+        len(labels),
+        conversion=targets.conversion,
+        measures=account_of(tables),
+    )
     inclusion = inclusion.excluding(exclusions)
     inclusion = inclusion.excluding(_other_software(inclusion.people))
     inclusion = inclusion.excluding(_other_tasks(inclusion.people))
     inclusion = inclusion.excluding(_copies(inclusion.people))
     if not inclusion.people:
         examples = inclusion.table().drop_duplicates("reason").head(3)
-        reasons = " ".join(examples.participant_id + ": " + examples.reason)
+        causes = " ".join(examples.participant_id + ": " + examples.reason)
         hint = _failed_join(out, with_results or sorted(in_tables), phenotypes)
-        raise DataError(f"Nobody in {out} can be classified. {reasons}{hint}")
+        raise DataError(f"Nobody in {out} can be classified. {causes}{hint}")
     return inclusion
 
 

@@ -14,8 +14,9 @@ from bidsapp.group.people import StoredScan
 from bidsapp.group.visits import StoredResults
 from bidsapp.io.records import Record
 from bidsapp.modalities.loader import fingerprint
+from bidsapp.phenotypes.identifiers import loose
 from bidsapp.phenotypes.measure_columns import COVARIATE, DIAGNOSIS
-from bidsapp.phenotypes.tables import Line, Phenotypes, loose
+from bidsapp.phenotypes.tables import Phenotypes
 from bidsapp.readers.measures import MeasureFile, Measures
 from bidsapp.registry import TABLE, table_modality
 from bidsapp.settings import GroupSettings
@@ -31,7 +32,7 @@ class JoinedTable:
     file: MeasureFile
     measures: Measures
     head_sizes: Array  # by row, in mL; NaN if the table does not state one
-    rows: Mapping[str, list[int]]  # by participant label
+    rows: Mapping[str, list[tuple[int, str]]]  # by participant label, each with its session
 
     def add_to(self, results: StoredResults, label: str, sessions: Collection[str]) -> None:
         """Add the person's rows. Their visits are spelt as in `sessions`, if they are among those."""
@@ -64,11 +65,11 @@ class JoinedTable:
     def _rows_by_session(self, label: str, sessions: Collection[str]) -> dict[str, int]:
         spellings = {loose(session): session for session in sessions}
         rows = self.rows.get(label, [])
-        cross_sectional = [row for row in rows if not self.file.is_longitudinal[row]]
+        cross_sectional = [(row, session) for row, session in rows if not self.file.is_longitudinal[row]]
         by_session: dict[str, int] = {}
-        for row in cross_sectional or rows:
-            stated = Line(self.file.table, row).session
-            first = by_session.setdefault(spellings.setdefault(loose(stated), stated), row)
+        for row, stated in cross_sectional or rows:
+            session = spellings.setdefault(loose(stated), stated)
+            first = by_session.setdefault(session, row)
             if not np.array_equal(self.measures.values[first], self.measures.values[row], equal_nan=True):
                 table = self.file.table
                 remedy = "Keep one." if stated else "Keep one, or name each row's visit in a session_id column."
@@ -80,17 +81,15 @@ class JoinedTable:
 
 
 def join_tables(
-    settings: GroupSettings, phenotypes: Phenotypes, folders: Collection[str], of_model: ModelColumns | None
+    files: Sequence[MeasureFile], phenotypes: Phenotypes, settings: GroupSettings, of_model: ModelColumns | None
 ) -> list[JoinedTable]:
-    """Read the tables, and add them to `phenotypes`, since they may hold diagnoses and covariates too."""
-    files = sorted(map(MeasureFile.read, settings.measures), key=lambda file: file.stem)
-    protected = dict.fromkeys([*settings.confounds, settings.site_column or ""], COVARIATE)
+    """Choose each file's columns. `phenotypes` has its rows, since it may hold diagnoses and covariates too."""
+    protected = dict.fromkeys([*settings.confounds, *settings.clinical, settings.site_column or ""], COVARIATE)
     protected[settings.label_column or ""] = DIAGNOSIS
     protected.pop("", None)
     tables = []
     for file in files:
         measures = file.measures(protected) if of_model is None else _as_in_the_model(file, of_model)
-        phenotypes.add_measures(file.table, folders)
         tables.append(JoinedTable(file, measures, file.head_sizes(), phenotypes.rows_of(file.table)))
     _refuse_one_stem(tables)
     return tables
@@ -101,7 +100,8 @@ def _as_in_the_model(file: MeasureFile, of_model: ModelColumns) -> Measures:
     path = file.table.path
     if not of_model:
         raise UsageError(f"The model takes no table of measures, so {path} would have no effect. Drop --measures.")
-    stem = min(of_model, key=lambda stem: (len(file.lacks(of_model[stem])) / len(of_model[stem]), stem != file.stem))
+    n_found = {stem: len(columns) - len(file.lacks(columns)) for stem, columns in of_model.items()}
+    stem = max(of_model, key=lambda stem: (n_found[stem], stem == file.stem))
     if lacking := file.lacks(of_model[stem]):
         raise DataError(
             f"{path} lacks {len(lacking)} of the {len(of_model[stem])} columns of the model's table '{stem}': "

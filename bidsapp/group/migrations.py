@@ -3,6 +3,7 @@
 from typing import Any
 
 from bidsapp.phenotypes.covariates import COLUMN_ALONE, DECLARED
+from bidsapp.phenotypes.labels import canonical
 from bidsapp.phenotypes.tables import category
 
 
@@ -21,6 +22,19 @@ def from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
             if combat := state.get("combat"):
                 combat["batches"] = [[category("site", site) for site in batch] for batch in combat["batches"]]
     return saved | {"training_people": {}}
+
+
+def from_format_2(saved: dict[str, Any]) -> dict[str, Any]:
+    """Format 2 did not say who had trained which contrast, so all its people count as seen by each."""
+    everyone = {
+        "salt": saved["salt"],
+        "scans": list(saved["training_scans"]),
+        "sketches": dict(saved["training_people"]),
+    }
+    for model in saved["contrasts"]:
+        model["members"] = [list(map(canonical, members)) for members in model["members"]]  # 1.0 is now 1
+        model["modalities"] = []
+    return saved | {"training": {":".join(model["classes"]): everyone for model in saved["contrasts"]}}
 
 
 def _head_size_to_millilitres(model: dict[str, Any]) -> None:

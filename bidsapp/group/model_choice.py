@@ -1,31 +1,62 @@
 """Which of a saved model's contrasts and modalities are applied to a new cohort."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from bidsapp.errors import UsageError, listed
 from bidsapp.evaluation.models import ContrastModel
+from bidsapp.evaluation.study import Contrast
 from bidsapp.features.family import family_name_of, modality_of
+from bidsapp.group.analyses import CONVERSION
 from bidsapp.group.feature_choice import ENOUGH_PEOPLE, Features
 from bidsapp.group.measures import ModelColumns
 from bidsapp.group.people import Participant
 from bidsapp.group.saved_model import SavedModel
 from bidsapp.io.tables import key
-from bidsapp.phenotypes.diagnoses import parse_contrast
+from bidsapp.phenotypes.labels import CONTROLS, USUAL_SPELLING, canonical, is_prognosis, parse_contrast, stage_of
 from bidsapp.registry import TABLE
 
 
-def with_contrasts(saved: SavedModel, model_dir: Path, asked_for: Sequence[str]) -> SavedModel:
-    """Only the contrasts that --contrast names, if it names any."""
-    by_members = {model.contrast.members: model for model in saved.contrasts}
-    known = Counter(diagnosis for model in saved.contrasts for diagnosis in model.contrast.diagnoses)
-    wanted = [parse_contrast(text, known)[1] for text in asked_for]
-    if not set(wanted) <= by_members.keys():
-        names = listed(model.contrast.name for model in saved.contrasts)
-        raise UsageError(f"The model in {model_dir} has the contrasts {names}. Choose among them, or drop --contrast.")
-    return replace(saved, contrasts=[by_members[members] for members in wanted or by_members])
+def with_contrasts(saved: SavedModel, model_dir: Path, asked_for: Sequence[str], *, is_conversion: bool) -> SavedModel:
+    """Only the contrasts that --contrast or --conversion names, if they name any, each with the model for it."""
+    known = {diagnosis for model in saved.contrasts for diagnosis in model.contrast.diagnoses}
+    contrasts = [Contrast(*parse_contrast(text, known, _usual_spelling)) for text in asked_for]
+    if is_conversion:
+        contrasts = [CONVERSION]
+    if not contrasts:
+        return saved
+    return replace(saved, contrasts=[_model_for(contrast, saved, model_dir) for contrast in dict.fromkeys(contrasts)])
+
+
+def _usual_spelling(label: str) -> str:
+    return USUAL_SPELLING.get(label.upper(), label)
+
+
+def _model_for(contrast: Contrast, saved: SavedModel, model_dir: Path) -> ContrastModel:
+    for model in saved.contrasts:
+        if model.contrast.members == contrast.members:
+            return model
+    for model in saved.contrasts:  # the same classes under other labels, as in AD=0.5+1+2:HC=0
+        if list(map(canonical, model.contrast.classes)) == list(map(canonical, contrast.classes)):
+            return _relabelled(model, replace(model.contrast, members=contrast.members))
+    if len(contrast.classes) == 2 and all(map(is_prognosis, contrast.diagnoses)):
+        if fitting := list(filter(_tells_dementia_from_controls, saved.contrasts)):
+            return _relabelled(fitting[0], contrast, transferred_from=fitting[0].contrast.name)
+        remedy = "To pick out converters it needs AD:HC. Train that contrast."
+    else:
+        remedy = "Choose among them, or drop --contrast."
+    names = listed(model.contrast.name for model in saved.contrasts)
+    raise UsageError(f"The model in {model_dir} has the contrasts {names}. {remedy}")
+
+
+def _tells_dementia_from_controls(model: ContrastModel) -> bool:
+    return [stage_of(canonical(name)) for name in model.contrast.classes] == [stage_of("AD"), stage_of(CONTROLS)]
+
+
+def _relabelled(model: ContrastModel, contrast: Contrast, transferred_from: str = "") -> ContrastModel:
+    modalities = tuple(_relabelled(alone, contrast, transferred_from) for alone in model.modalities)
+    return replace(model, contrast=contrast, transferred_from=transferred_from, modalities=modalities)
 
 
 def table_columns(saved: SavedModel) -> ModelColumns:

@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 
 from bidsapp.arrays import Array
-from bidsapp.errors import DataError, listed
+from bidsapp.errors import DataError, in_words, listed
 from bidsapp.evaluation.cohort import Coding, Cohort, FeatureBlock
 from bidsapp.evaluation.models import ContrastModel, FittedModel
 from bidsapp.features.measures import source_of
 from bidsapp.group.analyses import diagnoses_in
 from bidsapp.group.blocks import BlockLoader, hippocampus_of
 from bidsapp.group.cohort import cohort_of, differences, made_with
+from bidsapp.group.cohort_table import cohort_table
 from bidsapp.group.covariate_sources import CovariateOptions, read_covariates
 from bidsapp.group.head_size import head_sizes_for
 from bidsapp.group.people import Inclusion, Participant
@@ -32,11 +33,20 @@ class NewCohort(NamedTuple):
     """Everyone who gets a prediction."""
 
     cohort: Cohort
-    overlap: Overlap
+    overlaps: dict[str, Overlap]  # by the name of the contrast that was trained
     is_rescan: Array  # taken to be someone else in the cohort
     covariates: pd.DataFrame  # covariates.tsv
     inclusion: Inclusion
     hippocampus: FeatureBlock | None  # the baseline
+    people: pd.DataFrame  # cohort.tsv
+
+    @property
+    def claims(self) -> list[str]:
+        """What was checked about the cohort being new: once, or for each contrast if they differ."""
+        claims = {name: overlap.claim for name, overlap in self.overlaps.items()}
+        if len(set(claims.values())) == 1:
+            return list(set(claims.values()))
+        return [f"{name}: {claim}" for name, claim in claims.items()]
 
     @property
     def found(self) -> list[str]:
@@ -71,7 +81,9 @@ def cohort_for(
     _check_categories(frame, confounds)
 
     identifying = identifying_blocks(blocks, {name for person in people for name in person.blocks})
-    remembered = [name for name in saved.training.sketches if any(name in person.blocks for person in people)]
+    training = {model.trained_on: saved.training[model.trained_on] for model in models}
+    sketched = {name for trained in training.values() for name in trained.sketches}
+    remembered = [name for name in sorted(sketched) if any(name in person.blocks for person in people)]
     loader = BlockLoader(head_sizes, covariates, nprocs)
     loaded = loader.load([*blocks, *identifying, *remembered], people)
     for model in models:
@@ -79,17 +91,18 @@ def cohort_for(
             loaded[name] = hippocampus_of(loaded[source_of(name)], model.made_with[name]["settings"])
     if hippocampus := loader.hippocampus(people):
         hippocampus = loaded.setdefault(hippocampus.name, hippocampus)
-    cohort = cohort_of(people, frame, loaded, head_sizes.source)
+    cohort = cohort_of(inclusion, frame, loaded, head_sizes.source)
     for model in models:
         _check_measures(model.fitted, model_dir, cohort)
-    overlap = find_overlap(saved.training, people, cohort)
+    overlaps = {name: find_overlap(trained, people, cohort) for name, trained in training.items()}
     rescans = find_rescans(people, [cohort.blocks[name] for name in identifying], frame)
 
     labelled = [person for person in people if person.diagnosis]
     untested = covariates.outside_the_test(labelled, cohort.confounds_of(blocks, confounds))
-    inclusion = inclusion.excluding([*untested, *_unscored(models, people, overlap, rescans)])
+    inclusion = inclusion.excluding([*untested, *_unscored(models, inclusion, overlaps, rescans)])
     is_rescan = np.isin(cohort.people, [rescan.person for rescan in rescans])
-    return NewCohort(cohort, overlap, is_rescan, covariates.account(people), inclusion, hippocampus)
+    table = cohort_table(inclusion, [model.contrast for model in models], covariates)
+    return NewCohort(cohort, overlaps, is_rescan, covariates.account(people), inclusion, hippocampus, table)
 
 
 def _check_features(blocks: Mapping[str, Mapping[str, Any]], model_dir: Path, people: Sequence[Participant]) -> None:
@@ -143,20 +156,23 @@ def _check_categories(covariates: pd.DataFrame, confounds: Coding) -> None:
 
 
 def _unscored(
-    models: Sequence[ContrastModel], people: Sequence[Participant], overlap: Overlap, rescans: Iterable[Exclusion]
+    models: Sequence[ContrastModel], inclusion: Inclusion, overlaps: Mapping[str, Overlap], rescans: Iterable[Exclusion]
 ) -> list[Exclusion]:
-    """Whoever gets a prediction but counts in no score."""
+    """Whoever gets a prediction but counts in no score, or not in that of a contrast."""
     known = diagnoses_in([model.contrast for model in models])
-    has_diagnoses = any(person.diagnosis for person in people)
+    spell = inclusion.diagnoses.spelling
+    has_diagnoses = any(person.diagnosis for person in inclusion.people)
     rescanned = {rescan.person: rescan.reason for rescan in rescans}
     exclusions = []
-    for person, is_seen in zip(people, overlap.seen):
-        if is_seen:
-            reason = "The model was trained on this person, to judge by their scans."
+    for row, person in enumerate(inclusion.people):
+        if trained := [name for name, overlap in overlaps.items() if overlap.seen[row]]:
+            reason = f"The model was trained on this person for {in_words(trained)}, to judge by their scans."
         elif person.label in rescanned:
             reason = rescanned[person.label]
         elif has_diagnoses and person.diagnosis not in known:
-            reason = f"The diagnosis ({person.diagnosis or 'n/a'}) is not among {listed(sorted(known))}."
+            reason = (
+                f"The diagnosis ({spell(person.diagnosis) or 'n/a'}) is not among {listed(map(spell, sorted(known)))}."
+            )
         else:
             continue
         exclusions.append(Exclusion(person.label, reason, _SCORES))
@@ -166,9 +182,15 @@ def _unscored(
 def application_notes(saved: SavedModel, new: NewCohort) -> list[str]:
     """What the reader must know first."""
     notes = ["The model was trained on simulated data."] if saved.simulated else []
-    notes.append(new.overlap.claim)
+    notes += new.claims
+    for model in saved.contrasts:
+        if model.transferred_from:
+            notes.append(
+                f"The {model.transferred_from} model is scored on {model.contrast.name}. Its probabilities and its "
+                "threshold are those of the diagnosis that it was trained on, not of conversion, so read the AUC."
+            )
     known = diagnoses_in([model.contrast for model in saved.contrasts])
-    if others := Counter(name for name in new.cohort.diagnoses.tolist() if name and name not in known):
+    if others := Counter(new.cohort.spelt(new.cohort.diagnoses[~np.isin(new.cohort.diagnoses, ["", *known])])):
         counted = listed(f"{name} ({count})" for name, count in others.items())
         notes.append(f"Not scored, as the model has no such class: {counted}.")
     if adjusted := {site for model in saved.contrasts for site in model.fitted.adjusted_sites}:

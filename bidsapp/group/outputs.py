@@ -6,6 +6,8 @@ from dataclasses import asdict, dataclass
 
 import pandas as pd
 
+from bidsapp.evaluation.cohort import Cohort
+from bidsapp.group.export import exported_files
 from bidsapp.group.people import Inclusion
 from bidsapp.group.saved_model import SavedModel
 from bidsapp.io.results import REPORT, ResultFolder, file_safe, stacked, table_files
@@ -27,6 +29,8 @@ class Outputs:
     notes: list[str]  # for the top of the report
     covariates: pd.DataFrame
     inclusion: Inclusion
+    cohort: Cohort
+    people: pd.DataFrame  # cohort.tsv
     model: SavedModel | None = None
 
 
@@ -42,6 +46,7 @@ def publish(folder: ResultFolder, outputs: Outputs, settings: GroupSettings) -> 
     if inclusion.is_simulated:
         methods = f"The data are simulated.\n\n{methods}"
     tables = {
+        "cohort": outputs.people,
         "exclusions": inclusion.table(),
         "covariates": outputs.covariates,
         "measures": inclusion.measures,
@@ -64,16 +69,17 @@ def publish(folder: ResultFolder, outputs: Outputs, settings: GroupSettings) -> 
     )
     if outputs.model:
         files |= {f"model/{name}": content for name, content in outputs.model.files().items()}
-    folder.publish(files, about)
+    folder.publish({**files, **(exported_files(outputs.cohort) if settings.export else {})}, about)
     for line in [*outputs.notes, *map(headline, outputs.summaries)]:
         log.info("%s", line)
 
 
 def _joined_tables(summaries: list[Summary]) -> dict[str, pd.DataFrame]:
-    return {
-        name: stacked(summary.tables[name].assign(contrast=summary.contrast.name) for summary in summaries)
-        for name in summaries[0].tables
-    }
+    by_name: dict[str, list[pd.DataFrame]] = {}
+    for summary in summaries:
+        for name, table in summary.tables.items():
+            by_name.setdefault(name, []).append(table.assign(contrast=summary.contrast.name))
+    return {name: stacked(tables) for name, tables in by_name.items()}
 
 
 def _pictures(summaries: list[Summary]) -> dict[str, bytes]:

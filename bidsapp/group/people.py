@@ -11,8 +11,9 @@ import pandas as pd
 from bidsapp.arrays import Array
 from bidsapp.io.head_sizes import Estimates, stored_estimates
 from bidsapp.io.records import Record
+from bidsapp.phenotypes.conversion import Conversion
 from bidsapp.phenotypes.diagnoses import Diagnoses
-from bidsapp.phenotypes.tables import Phenotypes
+from bidsapp.phenotypes.tables import Phenotypes, Visit
 from bidsapp.phenotypes.targets import EVERYTHING, Exclusion
 from bidsapp.registry import FREESURFER, GREY_MATTER, Modality
 
@@ -41,6 +42,13 @@ class Participant:
     diagnosis: str = ""
     scans: Mapping[Modality, StoredScan] = field(default_factory=dict)
     fingerprints: tuple[str, ...] = ()  # of the scans of all their visits
+    nearby: tuple[str, ...] = ()  # the tables' visits that may stand in for theirs
+    details: tuple[tuple[str, object], ...] = ()  # how they came by their label, for cohort.tsv
+
+    @property
+    def visit(self) -> Visit:
+        """Where the tables have their covariates."""
+        return Visit(self.label, self.session, self.nearby)
 
     @cached_property
     def blocks(self) -> dict[str, StoredScan]:
@@ -66,6 +74,7 @@ class Inclusion:
     diagnoses: Diagnoses
     n_listed: int  # in or out
     exclusions: tuple[Exclusion, ...] = ()
+    conversion: Conversion | None = None  # if that gave the labels
     measures: pd.DataFrame = field(default_factory=pd.DataFrame)  # what became of each column of --measures
 
     def excluding(self, exclusions: Iterable[Exclusion]) -> "Inclusion":

@@ -19,7 +19,17 @@ from bidsapp.group.feature_choice import (
     that_most_people_have,
     variants_of,
 )
-from bidsapp.registry import ANATOMY, FREESURFER, FUSED, GREY_MATTER, HIPPOCAMPUS, NO_SELECTOR, STACKS
+from bidsapp.registry import (
+    ANATOMY,
+    CLINICAL,
+    CLINICAL_BLOCK,
+    FREESURFER,
+    FUSED,
+    GREY_MATTER,
+    HIPPOCAMPUS,
+    NO_SELECTOR,
+    STACKS,
+)
 from bidsapp.settings import GroupSettings
 
 DEFAULT_PERMUTATIONS = 1000
@@ -65,7 +75,7 @@ class PipelineOptions:
 
 
 def choose_pipelines(options: PipelineOptions, inventory: Inventory, *, has_confounds: bool) -> list[Pipeline]:
-    """The primary, the baselines, each modality alone, then the exploratory pipelines."""
+    """The primary, the baselines, those with clinical data, each modality alone, then the exploratory pipelines."""
     cells = _named_cells(options) if options.names_pipelines else _preset_cells(options.preset, inventory)
     others = [_pipeline(cell, options, inventory) for cell in cells]
     if options.names_pipelines and len(others) == 1:
@@ -77,7 +87,13 @@ def choose_pipelines(options: PipelineOptions, inventory: Inventory, *, has_conf
 
     # A cell that is also the primary or a baseline runs once, in that role, and stays in its grid.
     chosen: dict[str, Pipeline] = {}
-    for pipeline in [primary, *baselines, *alone, *(other for other in others if other.blocks)]:
+    for pipeline in [
+        primary,
+        *baselines,
+        *with_the_clinic(primary, inventory),
+        *alone,
+        *(other for other in others if other.blocks),
+    ]:
         chosen[pipeline.title] = replace(chosen.get(pipeline.title, pipeline), grid=pipeline.grid)
     return [_with_permutations(pipeline, options.permutations) for pipeline in chosen.values()]
 
@@ -145,6 +161,15 @@ def _baselines(primary: Pipeline, inventory: Inventory, *, has_confounds: bool) 
         needs = (*primary.needs, block)
         baselines.append(replace(linear, features=HIPPOCAMPUS, classifier="ridge", blocks=(block,), needs=needs))
     return baselines
+
+
+def with_the_clinic(primary: Pipeline, inventory: Inventory) -> list[Pipeline]:
+    """The clinical data without the images and with them, on the same people: those who have both."""
+    if CLINICAL_BLOCK not in inventory:
+        return []
+    needs = (*primary.needs, CLINICAL_BLOCK)
+    alone = Pipeline(CLINICAL, NO_SELECTOR, "ridge", (CLINICAL_BLOCK,), needs, primary.folds, role=CLINICAL)
+    return [alone, replace(alone, features=f"{primary.features}+{CLINICAL}", blocks=(*primary.blocks, CLINICAL_BLOCK))]
 
 
 def _each_modality(primary: Pipeline, options: PipelineOptions, inventory: Inventory) -> list[Pipeline]:

@@ -8,21 +8,20 @@ import pandas as pd
 from bidsapp.arrays import Array
 from bidsapp.errors import UsageError
 from bidsapp.evaluation.adjustment import adjust
+from bidsapp.evaluation.calibration import calibration_bins, calibration_columns, probabilities
 from bidsapp.evaluation.comparisons import site_numbers, site_weights
 from bidsapp.evaluation.demographics import describe_classes, imbalances
 from bidsapp.evaluation.external import (
     assess_fixed_model,
     bootstrapped_difference,
     bootstrapped_metrics,
-    brier_score,
-    probabilities,
 )
 from bidsapp.evaluation.metrics import confusion, scored_classes
 from bidsapp.evaluation.models import ContrastModel
 from bidsapp.evaluation.scoring import Row, estimate_columns, result_columns
 from bidsapp.evaluation.verdict import Verdict, verdict
 from bidsapp.group.new_cohort import NewCohort
-from bidsapp.group.summary import prediction_table
+from bidsapp.group.summary import prediction_table, probability_columns
 from bidsapp.registry import HIPPOCAMPUS, NO_SELECTOR
 from bidsapp.reports import figures
 from bidsapp.reports.contents import Summary, hippocampus_in_words
@@ -36,6 +35,7 @@ _TRAINING_OPTIONS = (
     "repeats",
     "cv",
     "confounds",
+    "clinical",
     "harmonize",
 )
 _FEWEST_TO_SCORE = 2
@@ -58,11 +58,11 @@ def apply_model(model: ContrastModel, new: NewCohort, permutations: int, seed: i
     predictions = _predictions(model, new, rows, scores)
 
     y = contrast.encode(cohort.diagnoses)
-    scorable = ((y >= 0) & ~new.overlap.seen & ~new.is_rescan)[rows]
+    scorable = ((y >= 0) & ~new.overlaps[model.trained_on].seen & ~new.is_rescan)[rows]
     if np.bincount(y[rows[scorable]], minlength=len(contrast.classes)).min() >= _FEWEST_TO_SCORE:
         summary = _score(model, new, rows[scorable], scores[scorable], permutations, seed)
         return replace(summary, tables=summary.tables | {"predictions": predictions})
-    who = "people whom the model has not seen" if new.overlap.seen.any() else "people"
+    who = "people whom the model has not seen" if new.overlaps[model.trained_on].seen.any() else "people"
     text = f"Predictions only: scoring needs at least {_FEWEST_TO_SCORE} labelled {who} in each class."
     tables = dict.fromkeys(["results", "comparisons", "demographics"], pd.DataFrame()) | {"predictions": predictions}
     return Summary(contrast, tables, Verdict("not scored", text))
@@ -70,12 +70,8 @@ def apply_model(model: ContrastModel, new: NewCohort, permutations: int, seed: i
 
 def _predictions(model: ContrastModel, new: NewCohort, rows: Array, scores: Array) -> pd.DataFrame:
     table = prediction_table(new.cohort, model.contrast, rows, scores).assign(**model.identity)
-    by_class = probabilities(model.calibration, scores).T[::-1]  # in the contrast's order
-    table["probability"] = by_class[0]
-    table["in_training"] = new.overlap.seen[rows]
-    if len(by_class) > 2:
-        for name, values in zip(model.contrast.classes, by_class):
-            table[f"probability_{name}"] = values
+    table = table.assign(**probability_columns(model.contrast, probabilities(model.calibration, scores)))
+    table["in_training"] = new.overlaps[model.trained_on].seen[rows]
     return table
 
 
@@ -97,13 +93,16 @@ def _score(model: ContrastModel, new: NewCohort, rows: Array, scores: Array, per
     imbalanced = imbalances(demographics, confounds)
     conclusion = verdict(assessment, contrast.classes, imbalanced)
 
+    chances = probabilities(model.calibration, scores)[None]
+    calibration = pd.DataFrame() if model.transferred_from else calibration_bins(chances, y)
     result = {
         **model.identity,
         "primary": True,
         **result_columns(estimates, assessment),
-        "brier": brier_score(probabilities(model.calibration, scores), y),
+        **({"brier": np.nan} if model.transferred_from else calibration_columns(chances, y)),
         "role": "primary",
-        "external": new.overlap.external,
+        "external": new.overlaps[model.trained_on].external,
+        "trained_on": model.trained_on,
         "verdict": conclusion.code,
     }
     title = " / ".join(model.identity.values())
@@ -112,7 +111,7 @@ def _score(model: ContrastModel, new: NewCohort, rows: Array, scores: Array, per
         measured = new.hippocampus.present[rows]
         if np.bincount(y[measured], minlength=len(contrast.classes)).min() >= _FEWEST_TO_SCORE:
             baseline, comparison = _against_hippocampus(new, rows[measured], y[measured], scores[measured], seed)
-            results.append(baseline)
+            results.append(baseline | {"external": result["external"]})
             comparisons.append({"first": title} | comparison)
     return Summary(
         contrast,
@@ -120,11 +119,12 @@ def _score(model: ContrastModel, new: NewCohort, rows: Array, scores: Array, per
             "results": pd.DataFrame(results),
             "comparisons": pd.DataFrame(comparisons),
             "demographics": demographics,
+            "calibration": calibration,
         },
         verdict=conclusion,
         imbalances=imbalanced,
         confusions=[(title, confusion(scores, y))],
-        figures={"roc": figures.roc_curves({title: [(scores, y)]})},
+        figures={"roc": figures.roc_curves({title: [(scores, y)]}), **figures.calibration_plot(calibration)},
         hippocampus=hippocampus_in_words(cohort),
     )
 
@@ -139,7 +139,7 @@ def _against_hippocampus(new: NewCohort, rows: Array, y: Array, scores: Array, s
     identity = {"features": HIPPOCAMPUS, "selector": NO_SELECTOR, "classifier": "untrained"}
     estimates = bootstrapped_metrics(shrinkage, y, sites, seed)
     baseline = {**identity, "primary": False, "n": len(rows), **estimate_columns(estimates)}
-    baseline |= {"adjusted_for": None, "role": "baseline", "external": new.overlap.external}
+    baseline |= {"adjusted_for": None, "role": "baseline"}
 
     weights = site_weights(y, site_numbers(new.cohort)[rows], scores.shape[1])
     difference, low, high = bootstrapped_difference(scores, shrinkage, y, weights, seed)

@@ -12,7 +12,7 @@ from bidsapp.arrays import Array
 from bidsapp.evaluation import sketches
 from bidsapp.evaluation.cohort import Cohort, FeatureBlock
 from bidsapp.evaluation.similarity import same_people
-from bidsapp.evaluation.study import Study
+from bidsapp.evaluation.study import Analysis, Study
 from bidsapp.features.family import block_name, load_family, modality_of
 from bidsapp.features.measures import source_of
 from bidsapp.group.people import Participant
@@ -68,17 +68,15 @@ def _salted(salt: str, fingerprints: Iterable[str]) -> set[str]:
     return {hashlib.sha256(f"{salt}{fingerprint}".encode()).hexdigest()[:24] for fingerprint in fingerprints}
 
 
-def remember_people(people: Sequence[Participant], study: Study) -> TrainingPeople:
-    """Whoever trained one of the study's saved models."""
-    saved = [
-        (analysis, pipeline) for analysis in study.analyses for pipeline in analysis.pipelines if pipeline.is_saved
-    ]
-    trained = np.any([study.people_of(analysis, pipeline) for analysis, pipeline in saved], axis=0)
+def remember_people(people: Sequence[Participant], study: Study, analysis: Analysis) -> TrainingPeople:
+    """Whoever trained one of the contrast's saved models."""
+    saved = [pipeline for pipeline in analysis.pipelines if pipeline.is_saved]
+    trained = np.any([study.people_of(analysis, pipeline) for pipeline in saved], axis=0)
     labels = set(study.cohort.people[trained])
     fingerprints = {fingerprint for person in people if person.label in labels for fingerprint in person.fingerprints}
     salt = hashlib.sha256(" ".join(sorted(fingerprints)).encode()).hexdigest()[:32]  # one cohort gives one file
     remembered = {}
-    for name in identifying_blocks((block for _, pipeline in saved for block in pipeline.blocks), study.cohort.blocks):
+    for name in identifying_blocks((block for pipeline in saved for block in pipeline.blocks), study.cohort.blocks):
         block = study.cohort.blocks[name]
         remembered[name] = sketches.remember(_features(block, np.flatnonzero(block.present & trained)), salt)
     return TrainingPeople(salt, sorted(_salted(salt, fingerprints)), remembered)

@@ -13,6 +13,7 @@ from bidsapp.group.covariate_sources import CovariateOptions
 from bidsapp.group.covariates import account_in_words
 from bidsapp.group.crossvalidation import Workers, cross_validate, shared
 from bidsapp.group.design import design_study
+from bidsapp.group.export import EXPORT_FOLDER
 from bidsapp.group.inclusion import include
 from bidsapp.group.model_choice import models_for, table_columns, with_contrasts
 from bidsapp.group.new_cohort import application_notes, cohort_for
@@ -39,42 +40,48 @@ def run(settings: GroupSettings) -> Path:
 
 
 def _train(settings: GroupSettings) -> Path:
-    study, notes, covariates, inclusion = design_study(include(settings), settings)
+    study, notes, covariates, inclusion, people = design_study(include(settings), settings)
     log.info("Classifying %d of %d people", len(inclusion.people), inclusion.n_listed)
     _log_covariates(covariates, inclusion)
-    digest = _digest(study, covariates, inclusion)
+    digest = _digest(study, [covariates, people], inclusion)
     with result_folder(settings.output_dir, settings.name, digest, overwrite=settings.overwrite) as folder:
-        if _needs_writing(folder, settings.overwrite):
+        if _needs_writing(folder, settings):
             workers = Workers(settings.nprocs, settings.dask_scheduler)
             with shared(study, folder.work, workers) as shared_study:
                 results = cross_validate(shared_study, folder.work, workers)
                 summaries = summarise_all(shared_study, results, settings.output_dir, settings.nprocs)
             models = [summary.model for summary in summaries if summary.model]
-            saved = SavedModel(models, inclusion.is_simulated, remember_people(inclusion.people, study))
+            training = {own.contrast.name: remember_people(inclusion.people, study, own) for own in study.analyses}
+            saved = SavedModel(models, inclusion.is_simulated, training)
             notes += preparation_notes(study, summaries)
-            methods = describe_study(study, summaries)
-            publish(folder, Outputs(summaries, methods, notes, covariates, inclusion, saved), settings)
+            methods = describe_study(study, summaries, inclusion.conversion)
+            outputs = Outputs(summaries, methods, notes, covariates, inclusion, study.cohort, people, saved)
+            publish(folder, outputs, settings)
     return folder.final / REPORT
 
 
 def _apply(settings: GroupSettings, model_dir: Path) -> Path:
     refuse_training_options(settings)
-    saved = with_contrasts(load_model(model_dir), model_dir, settings.contrast)
-    inclusion = include(settings, diagnoses_in([model.contrast for model in saved.contrasts]), table_columns(saved))
+    saved = with_contrasts(load_model(model_dir), model_dir, settings.contrast, is_conversion=bool(settings.conversion))
+    labels = diagnoses_in([model.contrast for model in saved.contrasts])
+    inclusion = include(settings, labels, table_columns(saved), needs_label=False)
     saved, stand_ins = models_for(saved, model_dir, inclusion.people, settings.features)
     new = cohort_for(saved, model_dir, inclusion, CovariateOptions.of(settings), settings.nprocs)
     _log_covariates(new.covariates, new.inclusion)
     permutations = DEFAULT_PERMUTATIONS if settings.permutations is None else settings.permutations
-    work = (saved.contrasts, new.cohort, new.overlap, permutations, settings.random_seed)
-    digest = _digest(work, new.covariates, new.inclusion)
+    work = (saved.contrasts, new.cohort, new.overlaps, permutations, settings.random_seed)
+    digest = _digest(work, [new.covariates, new.people], new.inclusion)
     with result_folder(settings.output_dir, settings.name, digest, overwrite=settings.overwrite) as folder:
         if model_dir.resolve().is_relative_to(folder.final.resolve()):
             raise UsageError(f"The result would replace the model in {model_dir}. Give it another --name.")
-        if _needs_writing(folder, settings.overwrite):
+        if _needs_writing(folder, settings):
             summaries = [apply_model(model, new, permutations, settings.random_seed) for model in saved.contrasts]
             notes = [*stand_ins, *application_notes(saved, new)]
-            methods = describe_application(saved.contrasts, new.cohort, summaries, new.overlap.claim)
-            publish(folder, Outputs(summaries, methods, notes, new.covariates, new.inclusion), settings)
+            methods = describe_application(
+                saved.contrasts, new.cohort, summaries, " ".join(new.claims), inclusion.conversion
+            )
+            outputs = Outputs(summaries, methods, notes, new.covariates, new.inclusion, new.cohort, new.people)
+            publish(folder, outputs, settings)
     return folder.final / REPORT
 
 
@@ -83,17 +90,15 @@ def _log_covariates(covariates: pd.DataFrame, inclusion: Inclusion) -> None:
         log.info("%s", line)
 
 
-def _digest(work: object, covariates: pd.DataFrame, inclusion: Inclusion) -> str:
+def _digest(work: object, tables: list[pd.DataFrame], inclusion: Inclusion) -> str:
     """Changes whenever the result could."""
-    return str(
-        joblib.hash(
-            (__version__, work, covariates.to_csv(), inclusion.table().to_csv(), inclusion.measures.to_csv()), "sha1"
-        )
-    )
+    texts = [table.to_csv() for table in [*tables, inclusion.table(), inclusion.measures]]
+    return str(joblib.hash((__version__, work, inclusion.conversion, texts), "sha1"))
 
 
-def _needs_writing(folder: ResultFolder, overwrite: bool) -> bool:
-    if overwrite or not folder.is_up_to_date():
+def _needs_writing(folder: ResultFolder, settings: GroupSettings) -> bool:
+    lacks_export = settings.export and not folder.has(EXPORT_FOLDER)
+    if settings.overwrite or lacks_export or not folder.is_up_to_date():
         return True
     log.info("%s is up to date", folder.final)
     return False

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from bidsapp.errors import DataError, listed
-from bidsapp.evaluation.external import probabilities
+from bidsapp.evaluation.calibration import probabilities
 from bidsapp.evaluation.models import ContrastModel, FittedModel
 from bidsapp.evaluation.study import Contrast
 from bidsapp.features.family import family_name_of
-from bidsapp.group.migrations import from_format_1
+from bidsapp.group.migrations import from_format_1, from_format_2
 from bidsapp.group.rescans import TrainingPeople
 from bidsapp.io.head_sizes import HeadSizeSource
 from bidsapp.io.model_store import COPY_AGAIN, model_files, read_model
@@ -22,7 +22,7 @@ class SavedModel:
 
     contrasts: list[ContrastModel]
     simulated: bool
-    training: TrainingPeople
+    training: dict[str, TrainingPeople]  # by the name of the contrast that they trained
 
     @property
     def every_model(self) -> list[ContrastModel]:
@@ -35,9 +35,7 @@ class SavedModel:
             {
                 "contrasts": [_stored(model) for model in self.contrasts],
                 "simulated": self.simulated,
-                "salt": self.training.salt,
-                "training_scans": self.training.scans,
-                "training_people": self.training.sketches,
+                "training": self.training,
             }
         )
 
@@ -48,7 +46,9 @@ def load_model(folder: Path) -> SavedModel:
     try:
         if stored["format_version"] == 1:
             stored = from_format_1(stored)
-        training = TrainingPeople(stored["salt"], list(stored["training_scans"]), dict(stored["training_people"]))
+        if stored["format_version"] <= 2:
+            stored = from_format_2(stored)
+        training = {name: TrainingPeople(**people) for name, people in stored["training"].items()}
         saved = SavedModel([_restored(model) for model in stored["contrasts"]], stored["simulated"], training)
         if unknown := _unregistered(saved):
             raise DataError(
@@ -63,7 +63,8 @@ def load_model(folder: Path) -> SavedModel:
 
 def _try_out(saved: SavedModel) -> None:
     """Using every part once finds a malformed one before any cohort is read."""
-    if not saved.contrasts or not all(isinstance(scan, str) for scan in saved.training.scans):
+    scans = [scan for model in saved.contrasts for scan in saved.training[model.contrast.name].scans]
+    if not saved.contrasts or not all(isinstance(scan, str) for scan in scans):
         raise ValueError("no contrasts, or no training scans")
     for model in saved.every_model:
         chances = probabilities(model.calibration, model.fitted.scores_of_nobody())
@@ -120,5 +121,5 @@ def _restored(stored: dict[str, Any]) -> ContrastModel:
         head_size=None if stored["head_size"] is None else HeadSizeSource(stored["head_size"]).value,
         calibration=dict(stored["calibration"]),
         fitted=fitted,
-        modalities=tuple(map(_restored, stored.get("modalities", []))),
+        modalities=tuple(map(_restored, stored["modalities"])),
     )

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from bidsapp.errors import in_words
 from bidsapp.group.acquisition import SIDECARS, Acquisition
-from bidsapp.phenotypes.covariate_columns import Reading, Visit, categorical, read_covariate
+from bidsapp.phenotypes.covariate_columns import Reading, categorical, read_covariate
 from bidsapp.phenotypes.covariates import Covariate
-from bidsapp.phenotypes.tables import Phenotypes
+from bidsapp.phenotypes.tables import Phenotypes, Visit
 
 Description = tuple[str, ...]  # what each column and sidecar field says; empty if it says nothing
 
@@ -29,7 +29,7 @@ def read_scanners(
 
     names: list[str] = []
     problems: dict[str, str] = {}
-    for (person, _), description, own in zip(visits, descriptions, acquisitions):
+    for (person, *_), description, own in zip(visits, descriptions, acquisitions):
         parts = [*description, own.serial_number if are_shared else ""]
         name = " / ".join(dict.fromkeys(filter(None, parts)))
         impossible = [column.problems[person] for column in columns if person in column.problems]

@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from bidsapp.arrays import Array
+from bidsapp.evaluation.calibration import calibrate, calibration_bins
 from bidsapp.evaluation.cohort import Cohort
 from bidsapp.evaluation.comparisons import best_cells, compare_all
 from bidsapp.evaluation.contributions import block_table
 from bidsapp.evaluation.demographics import describe_classes, imbalances
-from bidsapp.evaluation.external import calibrate
+from bidsapp.evaluation.learning_curve import learning_curve
 from bidsapp.evaluation.metrics import threshold_metrics
 from bidsapp.evaluation.models import ContrastModel, FittedModel
 from bidsapp.evaluation.nested import Job, JobResult
@@ -25,6 +26,7 @@ from bidsapp.group.crossvalidation import SharedStudy
 from bidsapp.group.localisation import maps_and_figures, region_table
 from bidsapp.io.results import stacked
 from bidsapp.learning.base import decide
+from bidsapp.phenotypes.identifiers import session_id
 from bidsapp.reports import figures
 from bidsapp.reports.contents import Summary, hippocampus_in_words
 from bidsapp.workers import run_all
@@ -48,6 +50,7 @@ def summarise(shared: SharedStudy, output_dir: Path, results: dict[Job, JobResul
     final = results[Job(index)]
     scored = [Scored.of(study, index, pipeline, results) for pipeline in analysis.pipelines]
     primary = scored[0]
+    assert primary.probabilities is not None
 
     demographics = describe_classes(study.cohort, analysis.contrast, primary.people)
     imbalanced = imbalances(demographics, primary.assessment.adjustment.covariates.columns)
@@ -55,6 +58,8 @@ def summarise(shared: SharedStudy, output_dir: Path, results: dict[Job, JobResul
     tables = {
         "results": _results(scored, conclusion),
         "blocks": block_table(primary),
+        "calibration": calibration_bins(primary.probabilities, analysis.y[primary.people]),
+        "learning_curve": learning_curve(primary),
         "predictions": stacked(map(_held_out_predictions, scored)),
         "comparisons": compare_all(scored),
         "best_cell": best_cells(scored),
@@ -71,7 +76,7 @@ def summarise(shared: SharedStudy, output_dir: Path, results: dict[Job, JobResul
         conclusion,
         imbalances=imbalanced,
         confusions=[(own.pipeline.title, own.confusion()) for own in scored],
-        figures=figures.contrast_figures(scored, tables["feature_counts"]) | brains,
+        figures=figures.contrast_figures(scored, tables) | brains,
         maps=maps,
         model=replace(models[0], modalities=tuple(models[1:])),
         harmonized=[fold.harmonized for fold in primary.folds.values()],
@@ -88,14 +93,21 @@ def prediction_table(cohort: Cohort, contrast: Contrast, rows: Array, scores: Ar
     by_class = scores.T[::-1]  # in the contrast's order
     columns = {
         "participant_id": [f"sub-{label}" for label in cohort.people[rows]],
-        "session_id": [f"ses-{session}" if session else None for session in cohort.sessions[rows]],
-        "label": [label or None for label in np.where(y >= 0, names[y], diagnoses).tolist()],
+        "session_id": list(map(session_id, cohort.sessions[rows])),
+        "label": [label or None for label in np.where(y >= 0, names[y], cohort.spelt(diagnoses)).tolist()],
         "predicted": names[decide(scores)],
         "score": by_class[0],
     }
     if len(by_class) > 1:
         columns |= {f"score_{name}": values for name, values in zip(contrast.classes, by_class)}
     return pd.DataFrame(columns)
+
+
+def probability_columns(contrast: Contrast, chances: Array) -> dict[str, Array]:
+    """From people × class codes: that of the first class, and with more than two classes each one's."""
+    by_class = chances.T[::-1]  # in the contrast's order
+    each = {f"probability_{name}": values for name, values in zip(contrast.classes, by_class)}
+    return {"probability": by_class[0], **(each if len(each) > 2 else {})}
 
 
 def _held_out_predictions(scored: Scored) -> pd.DataFrame:
@@ -105,6 +117,9 @@ def _held_out_predictions(scored: Scored) -> pd.DataFrame:
     table = prediction_table(scored.study.cohort, scored.analysis.contrast, rows, scores)
     sizes = [len(fold.rows) for fold in folds]
     table[["repeat", "fold"]] = np.repeat(list(scored.folds), sizes, axis=0) + 1
+    by_fold = [fold.probabilities for fold in folds if fold.probabilities is not None]
+    if by_fold:
+        table = table.assign(**probability_columns(scored.analysis.contrast, np.concatenate(by_fold)))
     return table.assign(**scored.pipeline.identity)
 
 

@@ -9,7 +9,7 @@ from bidsapp.errors import DataError, listed
 from bidsapp.group.people import Participant, StoredScan
 from bidsapp.io import records
 from bidsapp.phenotypes.covariates import DECLARED
-from bidsapp.phenotypes.tables import Phenotypes
+from bidsapp.phenotypes.tables import Phenotypes, Visit
 from bidsapp.phenotypes.targets import Exclusion, LabelledVisit, Target
 from bidsapp.registry import FMRI, FREESURFER, GREY_MATTER, MODALITIES, Modality
 from bidsapp.settings import Quality
@@ -62,7 +62,7 @@ def _motion_in_table(label: str, scan: StoredScan, phenotypes: Phenotypes, limit
     if limit == Quality().max_mean_fd:  # unless --config sets it here, that of the participant level holds
         limit = scan.record.request.get("quality", {}).get("max_mean_fd", limit)
     with suppress(DataError):  # a slip in the column is reported with the covariates
-        cell = phenotypes.cell(label, scan.session, motion.name, motion.columns)
+        cell = phenotypes.cell(Visit(label, scan.session), motion.name, motion.columns)
         if cell and limit < cell.number() <= motion.valid[1]:
             found = f"{cell.heading} is {cell.text} mm in {cell.table.path.name}"
             return f"Too much motion: {found}, and the limit {limit:g} mm."
@@ -90,7 +90,9 @@ def choose_visit(results: StoredResults, target: Target) -> tuple[Participant, l
                 lacks.setdefault(modality, objection)
             else:
                 scans.setdefault(modality, scan)
-    person = Participant(target.person, visit.session, visit.label, scans, tuple(results.fingerprints))
+    person = Participant(
+        target.person, visit.session, visit.label, scans, tuple(results.fingerprints), visit.nearby, visit.details
+    )
     return person, [Exclusion(target.person, why, modality) for modality, why in lacks.items() if modality not in scans]
 
 
@@ -101,17 +103,21 @@ def _labelled_visit(results: StoredResults, target: Target) -> LabelledVisit | E
     """
     scans = [(modality, scan) for modality, scan in results.usable if modality.datatype] or results.usable
     functional = target.eligible({scan.session for modality, scan in scans if not modality.is_anatomy})
-    objections: dict[str, list[str]] = {}  # by anatomical visit, one for each scan; empty if it can stand for it
+    standing: set[str] = set()  # the visits that some anatomy can stand for
+    objections: dict[str, str] = {}  # to the others
     for modality, scan in scans:
-        if modality.is_anatomy and all(_anatomy_objection(modality, scan, session, target) for session in functional):
+        joins_a_run = any(not _anatomy_objection(modality, scan, session, target) for session in functional)
+        if modality.is_anatomy and not joins_a_run:
             for session in scan.record.visits or [""]:
-                objections.setdefault(session, []).append(_anatomy_objection(modality, scan, session, target))
-    if len(objections) > 1:  # undated anatomy joins whichever visit the others have
-        objections.pop("", None)
-    anatomical = target.eligible(objections)
-    usable = functional | {session for session in anatomical if not all(objections[session])}
-    if anatomical and not usable:
-        return Exclusion(target.person, objections[min(anatomical)][0])
+                if objection := _anatomy_objection(modality, scan, session, target):
+                    objections.setdefault(session, objection)
+                else:
+                    standing.add(session)
+    if any(standing):  # undated anatomy joins whichever visit the others have
+        standing.discard("")
+    usable = functional | target.eligible(standing)
+    if not usable and (objected := target.eligible(objections)):
+        return Exclusion(target.person, objections[min(objected)])
     return target.choose(target.eligible(usable), results.failed)
 
 
@@ -128,7 +134,8 @@ def _objection(modality: Modality, scan: StoredScan, session: str, target: Targe
     if modality.is_anatomy:
         return _anatomy_objection(modality, scan, session, target)
     is_alike = target.eligible({scan.session}) and target.label_at(scan.session) == target.label_at(session)
-    if is_alike and _distance(scan, session, target) <= modality.window_days:
+    is_in_time = scan.session == session or not target.too_late([scan.session], session)
+    if is_alike and is_in_time and _distance(scan, session, target) <= modality.window_days:
         return ""
     return f"No usable {modality} run belongs with visit {session}."
 
@@ -137,8 +144,11 @@ def _anatomy_objection(modality: Modality, scan: StoredScan, session: str, targe
     """Anatomy may be undated, but every visit that went into it must be close and have the same label."""
     visits = scan.record.visits
     made_from = "merged across visits" if len(visits) > 1 else "from visit"
-    origin = f"{_ANATOMY_IN_WORDS.get(modality, f'The row of {modality}')} is {made_from} {listed(visits)}"
-    remedy = f" {_SESSIONWISE}" if modality.datatype else ""
+    subject = _ANATOMY_IN_WORDS.get(modality, f"The row of {modality}")
+    origin = f"{subject} is {made_from} {listed(visits)}" if visits else f"{subject} is not used"
+    remedy = f" {_SESSIONWISE}" if modality.datatype else " Give each visit's row, with a session_id column."
+    if lateness := target.too_late(visits, session):
+        return f"{origin}: {lateness}.{remedy}"
     labels = {target.label_at(visit) for visit in [*visits, session]} - {""}
     if len(labels) > 1:
         return f"{origin}, and the diagnoses differ ({listed(sorted(labels))}).{remedy}"

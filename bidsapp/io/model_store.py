@@ -15,7 +15,7 @@ from bidsapp.errors import MissingInputError
 from bidsapp.io.files import json_bytes, read_json, unreadable, write_file
 from bidsapp.io.records import check_version, provenance
 
-MODEL_FORMAT_VERSION = 2
+MODEL_FORMAT_VERSION = 3
 _DESCRIPTION = "model.json"
 _ARRAYS = "arrays.npz"
 _MARK = "$array"

@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +26,9 @@ _TABLES = {
         "Each person's held-out prediction.",
         ["participant_id", "session_id", *_PIPELINE, "repeat", "fold", "label", "predicted", "score"],
     ),
+    "cohort": ("Each person's visit, label and covariates, as used.", ["participant_id", "session_id", "label"]),
+    "calibration": ("The primary's probabilities of the first class, against its observed share.", ["contrast"]),
+    "learning_curve": ("The primary, trained on parts of each training fold.", ["contrast"]),
     "exclusions": ("Who was left out, of what, and why.", ["participant_id", "reason", "scope"]),
     "blocks": ("Each block of a stacked primary: its AUC alone, and its share of the weights.", ["contrast", "block"]),
     "measures": ("Each column of --measures, and why it is no feature.", ["block", "file", "column", "used", "reason"]),
@@ -80,18 +83,22 @@ class ResultFolder:
             return is_whole and stored.get("Digest") == self.digest
         return False
 
+    def has(self, folder: str) -> bool:
+        """Whether the result has a folder of that name."""
+        return (self.final / folder).is_dir()
+
     @property
     def _replaced(self) -> Path:
         """Where the earlier result waits for the moment in which its successor is moved in."""
         return self.final.with_name(f".{self.final.name}.replaced")
 
-    def publish(self, files: Mapping[str, bytes], settings: Mapping[str, Any]) -> None:
+    def publish(self, files: Mapping[str, bytes | Callable[[], bytes]], settings: Mapping[str, Any]) -> None:
         """Write `files`, by name, aside; then swap them in at once."""
         staged = self.work / "result"
         shutil.rmtree(staged, ignore_errors=True)
         record = {**settings, **provenance(), "Digest": self.digest, "Files": sorted(files)}
         for name, content in {**files, SETTINGS: json_bytes(record)}.items():
-            write_file(staged / name, content)
+            write_file(staged / name, content() if callable(content) else content)
         with writing(self.final):
             if self.final.exists():
                 self._copy_users_files(staged)

@@ -56,8 +56,10 @@ def make_plan(settings: ParticipantSettings) -> Plan:
     outside_bids = set(maps)
     # Subjects that merely lie beside the input, perhaps under other names, add no people to it.
     if freesurfer and (settings.freesurfer_dir or isinstance(source.reader, FreeSurferReader)):
-        outside_bids |= freesurfer.labels(settings.participant_label)
-    labels, absent = _labels(source, outside_bids, settings)
+        outside_bids |= freesurfer.labels()
+    # FreeSurfer's own folders are named for visits as well as people.
+    has_bids_folders = not (freesurfer and freesurfer.path == source.root)
+    labels, absent = _labels(source, outside_bids, settings, has_bids_folders=has_bids_folders)
     finder = JobFinder(source, settings.scan_choice, filters, freesurfer, has_pattern=bool(settings.gm_pattern))
     people = [finder.person(label, maps.get(label, [])) for label in labels]
     if refusal := _reason_to_stop(people, source, settings):
@@ -97,10 +99,13 @@ def _others_have_maps(settings: ParticipantSettings) -> bool:
     return bool(settings.participant_label and find_pattern_maps(replace(settings, participant_label=())))
 
 
-def _labels(source: Source, outside_bids: set[str], settings: ParticipantSettings) -> tuple[list[str], list[str]]:
+def _labels(
+    source: Source, outside_bids: set[str], settings: ParticipantSettings, *, has_bids_folders: bool
+) -> tuple[list[str], list[str]]:
     """Of those asked for: who is to be processed, and who has results but has gone from the input."""
     out = settings.output_dir
-    asked = settings.participant_label or {*labels_in(source.root, "sub"), *outside_bids, *labels_in(out, "sub")}
+    in_folders = labels_in(source.root, "sub") if has_bids_folders else ()  # listed only if that is needed
+    asked = settings.participant_label or {*in_folders, *outside_bids, *labels_in(out, "sub")}
     present = []
     absent = []
     unknown = []
@@ -116,7 +121,7 @@ def _labels(source: Source, outside_bids: set[str], settings: ParticipantSetting
         else:
             unknown.append(label)
     if unknown:
-        known = sorted({*labels_in(source.root, "sub"), *outside_bids})
+        known = sorted({*in_folders, *outside_bids})
         raise MissingInputError(
             f"{source.root} has no participant {listed(f'sub-{label}' for label in unknown)}. "
             f"It has {listed(known, 5)}. Check --participant-label."

@@ -11,14 +11,15 @@ from bidsapp.arrays import Array
 from bidsapp.errors import DataError, listed
 from bidsapp.io.names import natural_order
 from bidsapp.io.tables import key
-from bidsapp.phenotypes.covariates import DECLARED, Covariate, Kind, Role
-from bidsapp.phenotypes.tables import Cell, ConflictingCells, Phenotypes, category
+from bidsapp.phenotypes.covariates import APOE4, DECLARED, Covariate, Kind, Role
+from bidsapp.phenotypes.tables import Cell, ConflictingCells, Phenotypes, Visit, category
 
-Visit = tuple[str, str]  # the labels of a person and of a session
 NUMBER = re.compile(r"[-+−>≥]?[\d.,'’ ]*\d\.?([eE][-+]?\d+)?\+?")
 _UNKNOWN_CATEGORIES = {"UNKNOWN", "UNK", "MISSING", "NOT KNOWN", "NOT REPORTED", "NOT AVAILABLE", "999", "9999"}
 _MISSING_CODES = (-1, -4, -9, -88, -99, -999, -9999, 99, 888, 999, 8888, 9999, 99999)
 _MOST_CODES = 10
+_CARRIER = dict.fromkeys(["yes", "true", "carrier", "positive", "+"], 1.0)
+_CARRIER |= dict.fromkeys(["no", "false", "non-carrier", "noncarrier", "negative"], 0.0)
 
 
 @dataclass(frozen=True)
@@ -54,11 +55,11 @@ def read_covariate(phenotypes: Phenotypes, covariate: Covariate, visits: Sequenc
     """The values at `visits`. Impossible ones count as missing, and a word among a confound's numbers is refused."""
     cells, problems = _find_cells(phenotypes, covariate, visits)
     kind = covariate.kind or _kind_of(list(cells.values()))
-    people = [person for person, _ in visits]
+    people = [visit.person for visit in visits]
     if kind == Kind.CATEGORY:
         values = _categories(covariate, cells, people)
     else:
-        cells = _without_namesakes(phenotypes, cells)
+        cells = cells if covariate.name == APOE4 else _without_namesakes(phenotypes, cells)
         numbers = pd.Series({person: _number(covariate, cell) for person, cell in cells.items()}, dtype=float)
         values = possible_numbers(covariate, numbers).reindex(people).reset_index(drop=True)
 
@@ -94,13 +95,14 @@ def _find_cells(
     problems: dict[str, str] = {}
     if not phenotypes.has_column(covariate.columns):
         return cells, problems
-    for person, session in visits:
-        at_any_visit = [""] if covariate.lasting and session else []
-        for asked in [session, *at_any_visit]:
+    for visit in visits:
+        person = visit.person
+        at_any_visit = [Visit(person, "")] if covariate.lasting and visit.session else []
+        for asked in [visit, *at_any_visit]:
             try:
-                cell = phenotypes.cell(person, asked, covariate.name, covariate.columns)
+                cell = phenotypes.cell(asked, covariate.name, covariate.columns)
             except ConflictingCells as conflict:
-                is_slip = asked == session and conflict.cell.table not in phenotypes.supplements
+                is_slip = asked == visit and conflict.cell.table not in phenotypes.supplements
                 if is_slip and covariate.role != Role.DESCRIPTIVE:
                     raise
                 problems[person] = f"{_table_name(conflict.cell)} has several values, and none for the scanned visit"
@@ -139,7 +141,18 @@ def _is_possible_category(covariate: Covariate, text: str) -> bool:
     return text not in _UNKNOWN_CATEGORIES
 
 
+def _e4_alleles(text: str) -> float:
+    """From a count, a genotype such as 34 or E3/E4, or a word for being a carrier."""
+    if genotype := re.fullmatch(r"\D*([234])\D*([234])(\.0)?", text):
+        return float([genotype[1], genotype[2]].count("4"))
+    if re.fullmatch(r"[012]([.,]0+)?", text):
+        return float(text[0])
+    return _CARRIER.get(text.casefold(), np.nan)
+
+
 def _number(covariate: Covariate, cell: Cell) -> float:
+    if covariate.name == APOE4:
+        return _e4_alleles(cell.text)
     try:
         return cell.number()
     except DataError:

@@ -127,14 +127,23 @@ _EDUCATION = Covariate(
     lasting=True,
 )
 _MMSE = Covariate("MMSE", Kind.QUANTITY, Role.DESCRIPTIVE, ("mmse", "mms", "mmse_total", "mmscore"), valid=(0, 30))
-_CDR = Covariate("CDR", Kind.QUANTITY, Role.DESCRIPTIVE, ("cdr", "cdr_global", "cdglobal"), valid=(0, 5))
+_CDR = Covariate("CDR", Kind.QUANTITY, Role.DESCRIPTIVE, ("cdr", "cdr_global", "cdglobal", "cdrtot"), valid=(0, 5))
+APOE4 = "APOE4"  # the number of ε4 alleles
+_APOE4 = Covariate(
+    APOE4,
+    Kind.QUANTITY,
+    Role.DESCRIPTIVE,
+    ("apoe4", "apoe_e4", "apoe4_alleles", "apoe4_carrier", "apoe", "apoe_genotype", "genotype"),
+    valid=(0, 2),
+    lasting=True,
+)
 
 DECLARED = {
     covariate.name: covariate
     for covariate in (
         *(_AGE, _SEX, _SITE, _SCANNER, _HEAD_SIZE),
         *(_MOTION, _VOLUMES_KEPT, _REPETITION_TIME),
-        *(_EDUCATION, _MMSE, _CDR),
+        *(_EDUCATION, _MMSE, _CDR, _APOE4),
     )
 }
 
@@ -142,9 +151,13 @@ DECLARED = {
 _COGNITIVE_ANYWHERE = re.compile(
     "mmse|mmscore|minimental|cdr|cdglobal|sumbox|sumofboxes|ravlt|cvlt|hvlt|fcsrt|cerad|rbans|mpacc|adascog|"
     "ldeltotal|limmtotal|trabscor|digitscor|logicalmemory|delayedrecall|memory|trailmaking|dementiarating|totalmod|total1[13]|"
+    "^adni(ef|lan|vs)|^phc(mem|exf|lan|vsp)|^avdel|^avtot|catanim|catveg|traascor|bnttot|clockscor|copyscor|"
+    "logimem|memunits|camcog|fluency|executive|stroop|digitspan|digitsymbol|craft|^animals$|^veg$|^boston$|^totscore|"
     "moca$|mocatot|^ace(r|iii|total|score)?$"
 )
-_COGNITIVE_WORD = re.compile(r"(moca|adas|faq|ecog|pacc|cognit|trails?)[a-z]*|mms|mem|acer|aceiii|avlt|tmt|bnt|i?adl")
+_COGNITIVE_WORD = re.compile(
+    r"(moca|adas|faq|ecog|pacc|cognit|trails?)[a-z]*|mmst?|mem|cog|acer|aceiii|avlt|tmt[ab]?|bnt|i?adl|wais|wms|[fvp]s?iq|iq"
+)
 
 
 def role_of(name: str) -> Role:

@@ -10,56 +10,41 @@ from typing import NamedTuple
 
 from bidsapp.errors import DataError, ElmwaveError, MissingInputError, UsageError, listed
 from bidsapp.io.tables import Table, key
+from bidsapp.phenotypes.covariate_columns import declared_name
+from bidsapp.phenotypes.covariates import DECLARED
+from bidsapp.phenotypes.identifiers import is_adnis
+from bidsapp.phenotypes.labels import (
+    CONTROLS,
+    CONVERTER,
+    KNOWN,
+    SPELLINGS,
+    STABLE,
+    USUAL_SPELLING,
+    ContrastClasses,
+    canonical,
+)
 from bidsapp.phenotypes.levels import read_levels
 from bidsapp.phenotypes.tables import Cell, Line, Phenotypes, agreed, category
 
 _COLUMNS = ("diagnosis", "dx", "group", "dx_group", "diagnosis_group", "research_group", "label", "class")
 _BASELINE_COLUMNS = ("diagnosis_bl", "dx_bl", "baseline_diagnosis", "diagnosis_baseline", "diagnosis_sc")
 LABEL_COLUMNS = (*_COLUMNS, *_BASELINE_COLUMNS)
-CONTROLS = "HC"
-# From most to least impaired, each with its other spellings.
-_KNOWN = {
-    "AD": ["alzheimer", "alzheimers", "alzheimersdisease", "alzheimerdisease"],
-    "DEMENTIA": ["demented"],
-    "PMCI": [],
-    "LMCI": ["latemci"],
-    "MCI": ["mildcognitiveimpairment"],
-    "SMCI": [],
-    "EMCI": ["earlymci"],
-    "SMC": [],
-    "SCD": [],
-    CONTROLS: [
-        *("cn", "nc", "control", "controls", "ctrl", "ctl", "healthy", "healthycontrol", "healthycontrols"),
-        *("normal", "normalcontrol", "cognitivelynormal", "nondemented"),
-    ],
-}
-_SPELLINGS = {spelling: name for name, others in _KNOWN.items() for spelling in [name.lower(), *others]}
+AT_EACH_VISIT = ("diagnosis", "dx")
+# What ADNI's tables mean. Its studies admit no other dementia, and DXSUM has codes.
+_IN_ADNI = {"DEMENTIA": "AD", "NL": CONTROLS, "1": CONTROLS, "2": "MCI", "3": "AD", "-1": "", "-4": ""}
+_AT_ADNIS_VISITS = {"EMCI": "MCI", "LMCI": "MCI", "SMC": CONTROLS}  # from the finer words of its baseline column
 _OTHER_CONDITIONS = {"ASD", "ADHD", "PD", "FTD", "VAD", "VD", "HD", "MDD", "BD", "AMCI", "SCI", "DLB", "LBD"}
 _RARE = 5
 # Words of a level's description that do not change which diagnosis it is.
 _FILLER = re.compile(r"\b(group|patients?|subjects?|participants?|people|individuals?|with|probable)\b", re.IGNORECASE)
 _SOUNDS_HEALTHY = re.compile(r"control|health|normal|unimpaired|volunteer|\b(no|non|not|without)\b", re.IGNORECASE)
 
-ContrastClasses = tuple[tuple[str, ...], tuple[tuple[str, ...], ...]]  # names, and the diagnoses in each
-
-
-def canonical(text: str) -> str:
-    """One spelling for a diagnosis: CN and "healthy control" give HC, and an unknown word is put in capitals."""
-    # A sign is part of a label such as AD+ or MCI-, so only spaces, dots and apostrophes are passed over.
-    spelling = re.sub(r"[\s_.'’]|(?<=\w)-(?=\w)", "", text.casefold())
-    return _SPELLINGS.get(spelling, " ".join(text.split()).upper())
-
-
-def is_known_diagnosis(text: str) -> bool:
-    """Whether the text is one of the usual spellings of a diagnosis."""
-    return canonical(text) in _KNOWN
-
 
 def _described_diagnosis(description: str) -> str | None:
     """The known diagnosis in a text such as "Alzheimer's disease (AD) group", if it says that and nothing else."""
     parts = [_FILLER.sub("", part).strip() for part in re.split(r"[()]", description)]
     meanings = {canonical(part) for part in parts if part}
-    if len(meanings) == 1 and meanings <= _KNOWN.keys() | _OTHER_CONDITIONS:
+    if len(meanings) == 1 and meanings <= KNOWN.keys() | _OTHER_CONDITIONS:
         return meanings.pop()
     return "PATIENT" if key(description) in ("patient", "patients") else None
 
@@ -73,26 +58,35 @@ def _labels_in_column(table: Table, column: int) -> tuple[str, ...]:
     return tuple(canonical(table.text(row, column) or "") for row in range(len(table.rows)))
 
 
-def labels_in_contrasts(contrasts: Iterable[str]) -> set[str]:
-    """Every label that the values of --contrast may name. A plus sign may join two labels, or be part of one."""
-    labels = []
-    for contrast in contrasts:
-        for side in contrast.split(":"):
-            labels += [side, *side.split("+")]
-    return {canonical(label) for label in labels}
-
-
 class _LabelColumns(NamedTuple):
     any_visit: int | None
     first_visit: int | None
 
 
-class Diagnoses:
-    """A code becomes the diagnosis that the table's sidecar gives it, unless it is among the labels `asked_for`."""
+def _as_the_tables_have_it(column: str | None, phenotypes: Phenotypes) -> str | None:
+    """A score may be named by any of its usual names, as CDR is CDRTOT in OASIS-3."""
+    if column and not phenotypes.has_column([column]) and (name := declared_name(column)):
+        return next((other for other in DECLARED[name].columns if phenotypes.has_column([other])), column)
+    return column
 
-    def __init__(self, phenotypes: Phenotypes, label_column: str | None, asked_for: Iterable[str] = ()) -> None:
+
+class Diagnoses:
+    """A code becomes the diagnosis that the table's sidecar gives it, unless it is among the labels `asked_for`.
+
+    With `follow_up`, a table that only fills in gives the visits' diagnoses even if the others have each person's.
+    """
+
+    def __init__(
+        self,
+        phenotypes: Phenotypes,
+        label_column: str | None,
+        asked_for: Iterable[str] = (),
+        *,
+        follow_up: bool = False,
+    ) -> None:
         self._phenotypes = phenotypes
-        self._named = label_column
+        self._named = _as_the_tables_have_it(label_column, phenotypes)
+        self._follow_up = follow_up
         self._asked_for = set(asked_for)
         self._columns = cache(self._find_columns)
         self._levels = cache(self._read_levels)
@@ -125,7 +119,8 @@ class Diagnoses:
         if not table.find(*names) or self._phenotypes.is_replaced(table, names):
             return _LabelColumns(None, None)
         if table in self._phenotypes.supplements and self._phenotypes.main_tables_have(names):
-            return _LabelColumns(None, None)
+            at_each_visit = table.find(*([self._named] if self._named else AT_EACH_VISIT)) if self._follow_up else []
+            return _LabelColumns(next(iter(at_each_visit), None), None)
         if not self._named:
             general = table.find(*_COLUMNS)
             baseline = table.find(*_BASELINE_COLUMNS)
@@ -155,7 +150,10 @@ class Diagnoses:
 
     def _label(self, cell: Cell) -> str:
         label = canonical(cell.text)
-        if not label or label in _KNOWN or label in self._asked_for:
+        if is_adnis(cell.table) and key(cell.heading) in AT_EACH_VISIT:
+            label = canonical(cell.text.rpartition(" to ")[2])  # older tables say "MCI to Dementia"
+            return label if label in self._asked_for else _IN_ADNI.get(label, label)
+        if not label or label in KNOWN or label in self._asked_for:
             return label
         meaning = _described_diagnosis(self._description(cell))
         # A word keeps its name, as aMCI may be described as MCI; but controls must be known for what they are.
@@ -163,7 +161,8 @@ class Diagnoses:
         return meaning if meaning and (is_code or meaning == CONTROLS) else label
 
     @cached_property
-    def _vocabulary(self) -> set[str]:
+    def vocabulary(self) -> set[str]:
+        """Every label in the columns that label any visit."""
         lines = []
         for table in self._phenotypes.tables:
             lines += [Line(table, row) for row in range(len(table.rows))]
@@ -178,47 +177,90 @@ class Diagnoses:
                 cells.append(Cell(line.table, line.row, column))
         return cells
 
+    def _agreed(self, subject: str, lines: Sequence[Line], *, baseline: bool = False) -> Cell | None:
+        remedy = "Correct the table, or give each visit's diagnosis in sessions.tsv or under a session_id column."
+        cells = [cell for cell in self._cells(lines, baseline=baseline) if self._label(cell)]
+        return agreed(cells, canonical, f"diagnoses (sub-{subject})", remedy)
+
+    def _visit_cells(self, subject: str, session: str) -> list[Cell]:
+        """One for each table that has a diagnosis at that very visit; --participants-file comes first."""
+        lines = self._phenotypes.visit_lines(subject, session)
+        tables = dict.fromkeys(line.table for line in lines)
+        cells = [self._agreed(subject, [line for line in lines if line.table is table]) for table in tables]
+        return [cell for cell in cells if cell]
+
+    def _noted(self, cell: Cell | None) -> str:
+        if cell is None:
+            return ""
+        self.origins.setdefault(self._label(cell), cell)
+        return self._label(cell)
+
+    def stated_at(self, subject: str, session: str) -> str:
+        """The diagnosis in the visit's own row, or an empty string."""
+        return self._noted(next(iter(self._visit_cells(subject, session)), None))
+
+    def of_person(self, subject: str) -> str:
+        """The diagnosis in the row that names no visit, or an empty string."""
+        return self._noted(self._agreed(subject, self._phenotypes.person_lines(subject)))
+
     def of(self, subject: str, session: str, is_baseline: Callable[[], bool]) -> str:
         """The diagnosis at one visit, or an empty string.
 
         The visit's own row wins, then the person's, then a baseline column. `is_baseline` is called only for the last,
         because it can fail where the order of visits is unknown.
         """
-        remedy = "Correct the table, or give each visit's diagnosis in sessions.tsv or under a session_id column."
-
-        def agreed_cell(lines: Sequence[Line], baseline: bool = False) -> Cell | None:
-            return agreed(self._cells(lines, baseline=baseline), canonical, f"diagnoses (sub-{subject})", remedy)
-
         person_lines = self._phenotypes.person_lines(subject)
-        visit_lines = self._phenotypes.visit_lines(subject, session)
-        visit_cells = []
-        for table in dict.fromkeys(line.table for line in visit_lines):  # --participants-file comes first
-            if found := agreed_cell([line for line in visit_lines if line.table is table]):
-                visit_cells.append(found)
-        person_cell = agreed_cell(person_lines)
+        visit_cells = self._visit_cells(subject, session)
+        person_cell = self._agreed(subject, person_lines)
         if len({self._label(stated) for stated in [*visit_cells, person_cell] if stated}) > 1:
             self.overridden.add((subject, session))
+        if visit_cells:
+            return self._noted(visit_cells[0])
+        every_visit = self._phenotypes.visit_lines(subject, "")
+        # Where visits say otherwise, nobody can tell which visit the person's own row describes.
+        if person_cell and set(map(self._label, self._cells(every_visit))) <= {"", self._label(person_cell)}:
+            return self._noted(person_cell)
 
-        cell = visit_cells[0] if visit_cells else None
-        if cell is None and person_cell:
-            # Where visits say otherwise, nobody can tell which visit the person's own row describes.
-            at_other_visits = set(map(self._label, self._cells(self._phenotypes.visit_lines(subject, ""))))
-            if at_other_visits <= {"", self._label(person_cell)}:
-                cell = person_cell
-        if cell is None and (first := agreed_cell([*person_lines, *visit_lines], baseline=True)):
-            # ADNI's baseline column says AD and LMCI where its visits say Dementia and MCI.
-            fits = not self._vocabulary or self._label(first) in self._vocabulary
-            cell = first if fits and is_baseline() else None
-        if cell is None:
+        lines = [*person_lines, *self._phenotypes.visit_lines(subject, session)]
+        if not (first := self._agreed(subject, lines, baseline=True)):
             return ""
-        self.origins.setdefault(self._label(cell), cell)
-        return self._label(cell)
+        label = self._label(first)
+        if is_adnis(first.table) and self.vocabulary:
+            label = _AT_ADNIS_VISITS.get(label, label)
+        # A word that the visits' own column never uses would make a class of those who lack a value there.
+        if (self.vocabulary and label not in self.vocabulary) or not is_baseline():
+            return ""
+        self.origins.setdefault(label, first)
+        return label
+
+    @cached_property
+    def _spellings(self) -> dict[str, str]:
+        """By its capitals, the commonest spelling of each text in the columns of diagnoses."""
+        texts: Counter[str] = Counter()
+        for table in self._phenotypes.tables:
+            for column in self._columns(table):
+                if column is not None:
+                    texts.update(" ".join(cells[column].split()) for cells in table.rows)
+        rarest_first = sorted(texts, key=lambda text: (texts[text], text))
+        return {text.upper(): text for text in rarest_first}
+
+    def spelling(self, label: str) -> str:
+        """A label as it is shown: the field's own spelling of a known one, or else that of the tables."""
+        if label.upper() in USUAL_SPELLING:
+            return USUAL_SPELLING[label.upper()]
+        if label.upper() in ("CN", "NC", *_OTHER_CONDITIONS - {"AMCI", "VAD"}):
+            return label.upper()
+        return self._spellings.get(label.upper(), label.lower() if label in (CONVERTER, STABLE) else label)
+
+    def counted(self, counts: Counter[str]) -> str:
+        """As in "AD (20), HC (31)"."""
+        return listed(f"{self.spelling(label)} ({counts[label]})" for label in sorted(counts))
 
     def _check_spelling(self, counts: Counter[str]) -> None:
         """Refuse a rare word that is one slip away from a known or a common one."""
-        for label in sorted(counts.keys() - _KNOWN.keys() - _OTHER_CONDITIONS):
+        for label in sorted(counts.keys() - KNOWN.keys() - _OTHER_CONDITIONS):
             common = {name.lower(): name for name in counts if counts[name] > counts[label]}
-            rivals = {spelling: name for spelling, name in (_SPELLINGS | common).items() if name in counts}
+            rivals = {spelling: name for spelling, name in (SPELLINGS | common).items() if name in counts}
             near = [spelling for spelling in rivals if sorted(spelling) == sorted(key(label))]
             near += difflib.get_close_matches(key(label), rivals, 1, 0.66)
             if near and counts[label] < _RARE and len(label) > 1:
@@ -230,29 +272,30 @@ class Diagnoses:
     def default_contrasts(self, counts: Counter[str]) -> list[ContrastClasses]:
         """Every pair of the diagnoses present, the more impaired one first."""
         where = next(iter(self.origins.values())).table.path
-        found = listed(f"{name} ({counts[name]})" for name in sorted(counts))
+        found = self.counted(counts)
         if len(counts) < 2:
             raise DataError(f"{where} gives only one class to the people with features: {found}. Two are needed.")
         self._check_spelling(counts)
-        unknown = sorted(counts.keys() - _KNOWN.keys())
+        unknown = sorted(counts.keys() - KNOWN.keys())
         if any(map(_is_code, unknown)) or (unknown and CONTROLS not in counts):
             described = listed(self._with_description(name, counts[name]) for name in sorted(counts))
             raise DataError(
                 f"{where} has diagnoses whose meaning is unclear: {described}. Say which to tell apart, the patients "
                 f"first, as in --contrast {self._example(counts)}.{self._unread_sidecar}"
             )
-        order = [name for name in _KNOWN if name in counts and name != CONTROLS] + unknown
+        order = [name for name in KNOWN if name in counts and name != CONTROLS] + unknown
         if CONTROLS in counts:
             order.append(CONTROLS)
-        return [((first, second), ((first,), (second,))) for first, second in combinations(order, 2)]
+        return [(tuple(map(self.spelling, pair)), tuple((label,) for label in pair)) for pair in combinations(order, 2)]
 
     def _with_description(self, label: str, count: int) -> str:
-        description = "" if label in _KNOWN else self._description(self.origins[label])
-        return f"{label} = '{description[:60]}' ({count})" if description else f"{label} ({count})"
+        description = "" if label in KNOWN else self._description(self.origins[label])
+        name = self.spelling(label)
+        return f"{name} = '{description[:60]}' ({count})" if description else f"{name} ({count})"
 
     def _example(self, counts: Counter[str]) -> str:
         """A contrast whose order is sure, or else only its form."""
-        known = [name for name in _KNOWN if name in counts]
+        known = [name for name in KNOWN if name in counts]
         if len(known) > 1:
             return f"{known[0]}:{known[-1]}"
         if known == [CONTROLS] and len(counts) == 2:
@@ -260,21 +303,6 @@ class Diagnoses:
             description = self._description(self.origins[other])
             if description and not _SOUNDS_HEALTHY.search(description):
                 return f"{other}:{CONTROLS}"
+        if {"0", "0.5"} <= counts.keys():  # the Clinical Dementia Rating
+            return f"AD={'+'.join(sorted(counts.keys() - {'0'}))}:HC=0"
         return "PATIENTS:CONTROLS, with these labels in place of the two words"
-
-
-def parse_contrast(text: str, present: Counter[str]) -> ContrastClasses:
-    """The classes of `AD:HC`, `AD:MCI:HC` or `EMCI+LMCI:CN`. `present` counts the people by diagnosis."""
-    sides = [side.strip() for side in text.split(":")]
-    members = tuple(_diagnoses_of_class(side, present) for side in sides)
-    named = [name for side in members for name in side]
-    if len(sides) < 2 or "" in named or len(set(named)) < len(named):
-        raise UsageError(f"--contrast {text} must name two or more different classes, as in AD:HC or EMCI+LMCI:CN.")
-    return tuple(side.upper() for side in sides), members
-
-
-def _diagnoses_of_class(side: str, present: Counter[str]) -> tuple[str, ...]:
-    """A plus sign joins diagnoses, unless it is part of one that is present, as in MCI+."""
-    if canonical(side) in present:
-        return (canonical(side),)
-    return tuple(map(canonical, side.split("+")))

@@ -9,7 +9,8 @@ from bidsapp.arrays import Array
 from bidsapp.io.tables import key
 from bidsapp.phenotypes.covariate_columns import declared_name
 from bidsapp.phenotypes.covariates import is_cognitive_score, words_of
-from bidsapp.phenotypes.diagnoses import LABEL_COLUMNS, is_known_diagnosis
+from bidsapp.phenotypes.diagnoses import LABEL_COLUMNS
+from bidsapp.phenotypes.labels import is_known_diagnosis
 
 IDENTIFIER, DIAGNOSIS, COVARIATE = "an identifier, date or visit", "a diagnosis", "a covariate"
 _BOOKKEEPING = "a measure of quality or of head size"
@@ -35,6 +36,12 @@ _WHOLE_NAMES = {
     COVARIATE: "hand weight height",
     _BOOKKEEPING: "asf mask maskvol maskvoltoetiv",
 }
+_PATTERNS = {  # anywhere in a name without its punctuation
+    IDENTIFIER: r"(?<!cau)date\d*$|birth|^(pt)?dob|^yob|^mrn$|number|(study|image|scan|series|subj|pat)(u?id|no)$",
+    DIAGNOSIS: "timeto|duration|onset|survival|followup|censor",
+    "a clinical score": "(?<![zwt])scor(e|es)?$|totscore|^gdtotal",
+    "from blood or CSF, not from an image": r"abeta|^ab4[02]|ptau|^t?tau(bl)?$|^nfl|gfap|plasma|serum|^csf(a|t|p)",
+}
 _MOST_CODES = 7
 
 
@@ -50,6 +57,9 @@ def reason_by_name(column: str) -> str:
         return COVARIATE
     for reason, words in _WORDS.items():
         if words_of(column) & set(words.split()) or key(column) in _WHOLE_NAMES[reason].split():
+            return reason
+    for reason, pattern in _PATTERNS.items():
+        if re.search(pattern, key(column)):
             return reason
     return DIAGNOSIS if is_known_diagnosis(column) else ""
 
@@ -69,6 +79,8 @@ def reason_by_values(values: Array) -> str:
         return f"has only {len(distinct)} values, as codes do"
     # So would a serial number, since studies often number one class after the other.
     is_whole = not (distinct % 1).any()
+    if is_whole and (distinct[0] >= 19_000_101 and distinct[-1] <= 21_001_231):
+        return "dates"
     is_dense = len(distinct) == len(present) and np.ptp(distinct) < 1.5 * len(distinct)
     is_ascending = len(present) >= 20 and (np.diff(present) >= 0).all() and np.median(np.diff(present)) <= 10
     return "a serial number" if is_whole and len(present) >= 10 and (is_dense or is_ascending) else ""

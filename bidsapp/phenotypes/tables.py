@@ -1,7 +1,6 @@
 """What participants.tsv, each sessions.tsv and the phenotype folder say about people and their visits."""
 
 import re
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache
 from itertools import chain
@@ -12,11 +11,17 @@ from bidsapp.errors import DataError, ElmwaveError, listed
 from bidsapp.io.datasets import study_folders
 from bidsapp.io.names import labels_in
 from bidsapp.io.tables import Table, key, read_table
+from bidsapp.phenotypes.identifiers import PERSON_COLUMNS, VISIT_COLUMNS, loose, people_of, visits_of
 
-PERSON_COLUMNS = ("participant_id", "subject_id", "participant", "subject", "sub_id", "sub", "ptid", "id")
-VISIT_COLUMNS = ("session_id", "session", "ses", "viscode", "visit")
-BASELINE_WORDS = ("bl", "baseline", "base")
 _SEXES = {"m": "M", "male": "M", "man": "M", "f": "F", "female": "F", "woman": "F", "w": "F"}
+
+
+class Visit(NamedTuple):
+    """Where to look for what is known of someone at the time of their scan."""
+
+    person: str
+    session: str
+    nearby: tuple[str, ...] = ()  # other sessions that may stand in, the nearest first
 
 
 class Line(NamedTuple):
@@ -24,12 +29,6 @@ class Line(NamedTuple):
 
     table: Table
     row: int
-
-    @property
-    def session(self) -> str:
-        """The label of the visit that the row names; empty if it names none."""
-        columns = self.table.find(*VISIT_COLUMNS)
-        return _bare(self.table.text(self.row, columns[0]) or "", "ses") if columns else ""
 
 
 class Cell(NamedTuple):
@@ -77,20 +76,6 @@ def category(variable: str, text: str) -> str:
     return _SEXES.get(key(text), folded) if variable == "sex" else folded
 
 
-def loose(label: str) -> str:
-    """A label as a spreadsheet may leave it: in any case, and without punctuation or leading zeros.
-
-    Clinica writes ADNI's 002_S_0295 as ADNI002S0295.
-    """
-    if key(label) in BASELINE_WORDS:
-        return "m0"
-    return re.sub(r"^adni|(?<!\d)0+(?=\d)", "", key(label))
-
-
-def _bare(label: str, entity: str) -> str:
-    return re.sub(f"^{entity}[-_]", "", label, flags=re.IGNORECASE)
-
-
 def agreed(cells: Iterable[Cell], meaning: Callable[[str], str], what: str, remedy: str) -> Cell | None:
     """The first cell with a value, provided that all of them mean the same."""
     filled = [cell for cell in cells if cell.text]
@@ -113,60 +98,70 @@ class Phenotypes:
     """Rows by person and visit. Labels are those of the people's folders, however a table spells them.
 
     `folders` are the labels of everyone who has one. Only the sessions.tsv of those `wanted` are read, or everyone's if
-    none is named.
+    none is named. Of `participants_files` the first lists the people, and the others fill in, as `measures` do.
+    `scanned` gives the session labels of the scans.
     """
 
-    def __init__(self, bids_dir: Path, participants_file: Path | None, folders: Collection[str], wanted: Sequence[str]):
+    def __init__(
+        self,
+        bids_dir: Path,
+        participants_files: Sequence[Path],
+        folders: Collection[str],
+        wanted: Sequence[str],
+        measures: Sequence[Table] = (),
+        scanned: Callable[[], Iterable[str]] = tuple,
+    ) -> None:
         self.roots = study_folders(bids_dir)
         self.tables: list[Table] = []
-        self.supplements: set[Table] = set()  # those of phenotype/, which only fill in what the others lack
+        self.supplements: set[Table] = set()  # those that only fill in what the others lack
         self.unread: list[str] = []  # why a table of phenotype/ could not be used
         self._column_for = cache(self._fullest_column)
-        self._rows: dict[Table, dict[str, list[int]]] = {}
+        self._scanned = cache(scanned)
+        self._measures = measures
+        self._rows: dict[Table, dict[str, list[tuple[int, str]]]] = {}
         self._people: dict[str, list[Line]] = {}
         self._visits: dict[str, dict[str, list[Line]]] = {}
         self._visit_labels: dict[str, dict[str, str]] = {}
-        self.own_table = _read_people(participants_file) if participants_file else None
-        if self.own_table:
-            self._add_people(self.own_table, folders)
-        self._in_own_table = {*self._people, *self._visits}
+        self._clinic_labels: dict[str, dict[str, str]] = {}
+
+        own_tables = list(map(_read_people, participants_files))
+        self.own_table = own_tables[0] if own_tables else None
         # A file of labels alone must not hide the sites, ages and sexes that the dataset knows.
         standard = self._first("participants.tsv")
         self.standard_table = _read_people(standard) if standard else None
+        known = set(folders)  # someone without a folder is spelt as the dataset's own tables have them
+        people = {}
+        for table in filter(None, [self.standard_table, *measures, *own_tables]):
+            people[table] = people_of(table, known)
+            known.update(filter(None, people[table]))
+
+        if self.own_table:
+            self._add_table(self.own_table, people[self.own_table])
+        self._in_own_table = {*self._people, *self._visits}
         if self.standard_table:
-            self._add_people(self.standard_table, folders)
+            self._add_table(self.standard_table, people[self.standard_table])
         self.listed = self._in_own_table or {*self._people, *self._visits}
         for subject in sorted(wanted or folders):
-            self._add_sessions_table(subject)
-        if folder := self._first("phenotype"):
-            self._add_supplements(folder, folders)
+            if path := self._first(f"sub-{subject}/sub-{subject}_sessions.tsv"):
+                table = read_table(path, VISIT_COLUMNS)
+                self._add_table(table, [subject] * len(table.rows))
+        for table in [*own_tables[1:], *self._phenotype_folder(), *measures]:
+            self.supplements.add(table)
+            self._add_table(table, people.get(table) or people_of(table, known))
 
-    def _add_sessions_table(self, subject: str) -> None:
-        path = self._first(f"sub-{subject}/sub-{subject}_sessions.tsv")
-        if path:
-            table = read_table(path, VISIT_COLUMNS)
-            self.tables.append(table)
-            for row in range(len(table.rows)):
-                self._add(subject, Line(table, row))
-
-    def _add_supplements(self, folder: Path, folders: Collection[str]) -> None:
-        for path in sorted(folder.glob("[!.~]*")):
+    def _phenotype_folder(self) -> list[Table]:
+        folder = self._first("phenotype")
+        tables = []
+        for path in sorted(folder.glob("[!.~]*")) if folder else []:
             if path.suffix.lower() in (".tsv", ".csv", ".xlsx"):
                 try:
-                    table = _read_people(path)
+                    tables.append(_read_people(path))
                 except ElmwaveError as error:  # most are questionnaires that the analysis does not need
                     self.unread.append(f"phenotype/{path.name} was not used: {error}")
-                else:
-                    self.supplements.add(table)
-                    self._add_people(table, folders)
+        return tables
 
-    def add_measures(self, table: Table, folders: Collection[str]) -> None:
-        """A table of --measures fills in what the others lack, as those of phenotype/ do."""
-        self.supplements.add(table)
-        self._add_people(table, {*folders, *self._people, *self._visits})
-
-    def rows_of(self, table: Table) -> dict[str, list[int]]:
-        """By person, their rows of one table."""
+    def rows_of(self, table: Table) -> dict[str, list[tuple[int, str]]]:
+        """By person, their rows of one table, each with its session."""
         return self._rows[table]
 
     def _first(self, name: str) -> Path | None:
@@ -188,29 +183,22 @@ class Phenotypes:
         """Whether a table outside phenotype/ has one of these columns."""
         return any(table.find(*names) for table in self.tables if table not in self.supplements)
 
-    def _add_people(self, table: Table, folders: Collection[str]) -> None:
+    def _add_table(self, table: Table, people: list[str]) -> None:
+        """`people` has each row's label."""
         self.tables.append(table)
         self._rows[table] = {}
-        column = table.find(*PERSON_COLUMNS)[0]
-        labels = [_bare(table.text(row, column) or "", "sub") for row in range(len(table.rows))]
-        unlisted = set(folders) - set(labels)
-        # A row goes to a folder that is spelt otherwise only if these two alone share the loose spelling.
-        spellings = Counter(map(loose, [*folders, *(set(labels) - set(folders))]))
-        by_loose = {loose(label): label for label in unlisted if spellings[loose(label)] == 2}
-        for row, label in enumerate(labels):
-            if label:
-                subject = label if label in folders else by_loose.get(loose(label), label)
-                self._add(subject, Line(table, row))
-                self._rows[table].setdefault(subject, []).append(row)
-
-    def _add(self, subject: str, line: Line) -> None:
-        session = line.session
-        if session:
-            self._visits.setdefault(subject, {}).setdefault(loose(session), []).append(line)
-            if line.table not in self.supplements:
+        sessions = visits_of(table, people, self._scanned, are_scans=table in self._measures)
+        for row, (subject, session) in enumerate(zip(people, sessions)):
+            if not subject:
+                continue
+            self._rows[table].setdefault(subject, []).append((row, session))
+            if not session:
+                self._people.setdefault(subject, []).append(Line(table, row))
+                continue
+            self._visits.setdefault(subject, {}).setdefault(loose(session), []).append(Line(table, row))
+            self._clinic_labels.setdefault(subject, {}).setdefault(loose(session), session)
+            if table not in self.supplements:
                 self._visit_labels.setdefault(subject, {})[loose(session)] = session
-        else:
-            self._people.setdefault(subject, []).append(line)
 
     def person_lines(self, subject: str) -> list[Line]:
         """The person's rows that name no visit."""
@@ -226,14 +214,20 @@ class Phenotypes:
     def sessions(self, subject: str) -> list[str]:
         """Every visit that a table or a folder of the input shows."""
         by_loose = dict(self._visit_labels.get(subject, {}))
-        for root in self.roots:
-            for session in labels_in(root / f"sub-{subject}", "ses"):
-                by_loose[loose(session)] = session
+        by_loose |= {loose(session): session for session in self.session_folders(subject)}
         return list(by_loose.values())
 
     def visit_labels(self, subject: str) -> list[str]:
         """The person's visits, as the tables spell them."""
         return list(self._visit_labels.get(subject, {}).values())
+
+    def described_visits(self, subject: str) -> list[str]:
+        """Those that any table has a row for, even one that only fills in."""
+        return list(self._clinic_labels.get(subject, {}).values())
+
+    def session_folders(self, subject: str) -> list[str]:
+        """The person's sessions that have a folder in the input."""
+        return [session for root in self.roots for session in labels_in(root / f"sub-{subject}", "ses")]
 
     def has_column(self, names: Sequence[str]) -> bool:
         """Whether any table has one of these columns."""
@@ -243,19 +237,24 @@ class Phenotypes:
         """The names of the tables' columns, as a list for an error message."""
         return listed(dict.fromkeys(column for table in self.tables for column in table.columns if column), 15)
 
-    def cell(
-        self, subject: str, session: str, variable: str, names: Sequence[str], *, supplements: bool = True
-    ) -> Cell | None:
+    def cell(self, visit: Visit, variable: str, names: Sequence[str]) -> Cell | None:
         """The cell that gives `variable` at a visit, under one of the column `names`; None if there is none.
 
-        The visit's own value wins over the person's, --participants-file over the rest, and phenotype/ is last.
+        A table that has the visit wins, then one that has a visit nearby, then one that has only the person.
+        Among equals --participants-file wins, and the tables that only fill in are last.
         """
-        lines = [*self.visit_lines(subject, session), *self.person_lines(subject)]
-        tables = dict.fromkeys(line.table for line in lines if supplements or line.table not in self.supplements)
+        subject = visit.person
+        # A scan without a session takes all visits' rows, which must agree, unless it was placed among them.
+        own = self.visit_lines(subject, visit.session) if visit.session or not visit.nearby else []
+        nearby = [self.visit_lines(subject, session) for session in visit.nearby]
+        personal = self.person_lines(subject)
+        tables = dict.fromkeys(line.table for line in chain(own, *nearby, personal))
         remedy = "Keep only the row of the visit that was scanned, or name sessions in both the table and the scans."
         for table in sorted(tables, key=lambda table: table in self.supplements):
             column = self._column_for(table, tuple(names))
-            if column is not None:
+            if column is None:
+                continue
+            for lines in [[*own, *personal], *nearby]:
                 cells = [Cell(*line, column) for line in lines if line.table is table]
                 if found := agreed(cells, lambda text: category(variable, text), f"values of {variable}", remedy):
                     return found

@@ -2,20 +2,55 @@
 
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from datetime import datetime
-from functools import cached_property
+from functools import cache, cached_property
 
 from dateutil import parser
 
 from bidsapp.errors import DataError, UsageError, listed
-from bidsapp.phenotypes.tables import Cell, Phenotypes, loose
+from bidsapp.io.tables import Table, key
+from bidsapp.phenotypes.identifiers import BY_DATE, DATE_COLUMNS, DAY_COLUMNS, SCAN_DATE_COLUMNS, VISIT_COLUMNS, loose
+from bidsapp.phenotypes.tables import Cell, Line, Phenotypes
 from bidsapp.registry import MOST_DAYS_APART
 
-_DATE_COLUMNS = ("acq_time", "scan_date", "examination_date", "examdate", "date")
-_DAYS_PER_UNIT = {"m": 365.25 / 12, "month": 365.25 / 12, "d": 1.0, "day": 1.0, "y": 365.25, "year": 365.25}
+DAYS_A_MONTH = 365.25 / 12
+_DAYS_PER_UNIT = {"m": DAYS_A_MONTH, "month": DAYS_A_MONTH, "d": 1.0, "day": 1.0, "y": 365.25, "year": 365.25}
+_SCREENING, _DAY_OF_SCREENING = ("sc", "scmri", "screening"), -1.0  # it comes shortly before the baseline
+_EPOCH = datetime(1900, 1, 1)
 _NUMERIC_DATE = re.compile(r"(\d\d?)([/-])(\d\d?)[/-]\d\d")
+
+
+def _day_first_in(tables: Iterable[Table]) -> set[bool]:
+    texts = []
+    for table in tables:
+        for column in table.find(*DATE_COLUMNS):
+            texts += [row[column] for row in table.rows]
+    answers = set()
+    for match in filter(None, map(_NUMERIC_DATE.match, texts)):
+        first, second = int(match[1]), int(match[3])
+        if max(first, second) > 12:  # that one is no month
+            answers.add(first > 12)
+    return answers
+
+
+def _days_in_label(session: str) -> float | None:
+    """Since the baseline, by a label such as M012 or d0129."""
+    if loose(session) in _SCREENING:
+        return _DAY_OF_SCREENING
+    label = re.fullmatch(r"(?P<unit>[a-z]+)(?P<count>\d+)", loose(session))
+    if label and label["unit"] in _DAYS_PER_UNIT:
+        return _DAYS_PER_UNIT[label["unit"]] * int(label["count"])
+    return None
+
+
+def _date_in_label(session: str) -> float | None:
+    """In days since 1900, by a label such as 20110601."""
+    with suppress(ValueError):
+        if re.fullmatch(r"(19|20)\d{6}(\d{6})?", key(session)):
+            return (datetime.strptime(key(session)[:8], "%Y%m%d") - _EPOCH).days
+    return None
 
 
 class Calendar:
@@ -27,17 +62,9 @@ class Calendar:
     @cached_property
     def _day_first(self) -> set[bool]:
         """Whether the day comes first, by each date that shows it. Two answers mean a mixed study."""
-        tables = [table for table in self._phenotypes.tables if table not in self._phenotypes.supplements]
-        texts = []
-        for table in tables:
-            for column in table.find(*_DATE_COLUMNS):
-                texts += [row[column] for row in table.rows]
-        answers = set()
-        for match in filter(None, map(_NUMERIC_DATE.match, texts)):
-            first, second = int(match[1]), int(match[3])
-            if max(first, second) > 12:  # that one is no month
-                answers.add(first > 12)
-        return answers
+        supplements = self._phenotypes.supplements
+        main = [table for table in self._phenotypes.tables if table not in supplements]
+        return _day_first_in(main) or _day_first_in(supplements)
 
     def day(self, cell: Cell) -> float:
         """The cell's date, in days since 1900. One that is incomplete or ambiguous is refused."""
@@ -52,7 +79,7 @@ class Calendar:
             one = parser.parse(text, default=datetime(2000, 1, 1), ignoretz=True, dayfirst=day_first)
             other = parser.parse(text, default=datetime(2004, 5, 5), ignoretz=True, dayfirst=day_first)
             if one == other:
-                return (one - datetime(1900, 1, 1)).total_seconds() / 86400
+                return (one - _EPOCH).total_seconds() / 86400
         raise DataError(f"{cell.where}: '{text}' is not a date. Write it as YYYY-MM-DD, or as n/a.")
 
 
@@ -63,29 +90,89 @@ class Timeline:
         self._phenotypes = phenotypes
         self._calendar = calendar
         self._subject = subject
+        # Two sessions are compared by the first clock that has both. A date in a table that only fills in may be a
+        # questionnaire's, so it comes last.
+        self._clocks = [cache(self._date), cache(self._days_since_baseline), cache(self._any_date)]
+
+    def _lines(self, session: str) -> list[Line]:
+        if session:
+            return self._phenotypes.visit_lines(self._subject, session)
+        return self._phenotypes.person_lines(self._subject)
+
+    def _date(self, session: str) -> float | None:
+        lines = [line for line in self._lines(session) if line.table not in self._phenotypes.supplements]
+        cell = _first_cell(lines, DATE_COLUMNS if session else SCAN_DATE_COLUMNS)
+        return self._calendar.day(cell) if cell else _date_in_label(session)
+
+    def _any_date(self, session: str) -> float | None:
+        if (date := self._date(session)) is not None or not session:
+            return date
+        cell = _first_cell(self._lines(session), DATE_COLUMNS)
+        return self._calendar.day(cell) if cell else None
+
+    def _days_since_baseline(self, session: str) -> float | None:
+        if not session:
+            return None
+        lines = self._lines(session)
+        if cell := _first_cell(lines, DAY_COLUMNS):
+            return cell.number()
+        other_labels = [cell.text for name in VISIT_COLUMNS if (cell := _first_cell(lines, [name]))]
+        by_label = map(_days_in_label, [session, *other_labels])
+        return next((days for days in by_label if days is not None), None)
 
     def _days(self, sessions: Collection[str]) -> list[float] | None:
-        """From the dates if all have one, else from labels such as M012 and d0129."""
-        # A date in phenotype/ is that of a questionnaire, not of the scan.
-        cells = [self._phenotypes.cell(self._subject, at, "date", _DATE_COLUMNS, supplements=False) for at in sessions]
-        if all(cells):
-            return [self._calendar.day(cell) for cell in cells if cell]
-        days = []
-        for session in sessions:
-            label = re.fullmatch(r"(?P<unit>[a-z]+)(?P<count>\d+)", loose(session))
-            if not label or label["unit"] not in _DAYS_PER_UNIT:
-                return None
-            days.append(_DAYS_PER_UNIT[label["unit"]] * int(label["count"]))
-        return days
+        for clock in self._clocks:
+            days = [day for day in map(clock, sessions) if day is not None]
+            if len(days) == len(sessions):
+                return days
+        return None
+
+    def days_from(self, first: str, second: str) -> float:
+        """In whole days; negative if the second session was the earlier; NaN if unknown."""
+        if loose(first) == loose(second):
+            return 0.0
+        days = self._days([first, second])
+        return float(math.floor(days[1]) - math.floor(days[0])) if days else math.nan
 
     def days_between(self, first: str, second: str) -> float:
         """The days between two sessions, whichever came first; NaN if unknown."""
-        if first == second:
-            return 0.0
-        if not first or not second:
-            return math.nan
-        days = self._days([first, second])
-        return abs(days[0] - days[1]) if days else math.nan
+        return abs(self.days_from(first, second))
+
+    @property
+    def described(self) -> list[str]:
+        """The visits that the tables have rows for."""
+        return self._phenotypes.described_visits(self._subject)
+
+    @property
+    def has_session_folders(self) -> bool:
+        """Whether the input holds scans of named sessions."""
+        return bool(self._phenotypes.session_folders(self._subject))
+
+    def nearby(self, session: str) -> list[str]:
+        """The tables' other visits within the limit of days, the nearest first, and of two as near the earlier."""
+        others = [visit for visit in self.described if loose(visit) != loose(session)]
+        offsets = {visit: self.days_from(session, visit) for visit in others}
+        are_unnamed = others and all(self._is_unnamed(visit) for visit in self.described)
+        if session and are_unnamed and all(map(math.isnan, offsets.values())):
+            return [""]  # all rows may then be meant, and must agree
+        near = [visit for visit in others if abs(offsets[visit]) <= MOST_DAYS_APART]
+        return sorted(near, key=lambda visit: (abs(offsets[visit]), offsets[visit]))
+
+    def _is_unnamed(self, session: str) -> bool:
+        return session.startswith(BY_DATE) or not _first_cell(self._lines(session), VISIT_COLUMNS)
+
+    def is_dated(self, session: str) -> bool:
+        """Whether a date is stated for it. For scans without a session, that is the person's scan date."""
+        return self._date(session) is not None
+
+    def may_follow(self, session: str, other: str) -> bool:
+        """Whether `session` came after `other`, or nothing shows that it did not."""
+        days = self.days_from(other, session)
+        if not math.isnan(days):
+            return days >= 1
+        with suppress(UsageError):
+            return self.earliest([session, other]) != session
+        return True
 
     def earliest(self, sessions: Collection[str], remedy: str = "Choose with --session-label, or add") -> str:
         """The first of these sessions, by dates or else by labels. `remedy` starts the advice if neither tells."""
@@ -122,4 +209,18 @@ class Timeline:
         labels = [*self._phenotypes.sessions(self._subject), *others, session]
         known = {loose(label): label for label in labels if label}
         remedy = "That decides which one the baseline diagnosis labels. Add"
-        return self.earliest(known.values(), remedy) == session
+        return self.earliest(known.values(), remedy) == session or self._is_near_the_first(session, known.values())
+
+    def _is_near_the_first(self, session: str, known: Collection[str]) -> bool:
+        """As a scan is that follows the first visit to the clinic by a few weeks."""
+        return self.days_between(self.earliest(known), session) <= MOST_DAYS_APART
+
+
+def _first_cell(lines: list[Line], names: Iterable[str]) -> Cell | None:
+    """The first with a value, by the order of `names`."""
+    for name in names:
+        for line in lines:
+            for column in line.table.find(name):
+                if line.table.text(line.row, column):
+                    return Cell(*line, column)
+    return None

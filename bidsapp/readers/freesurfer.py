@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -49,10 +49,9 @@ class SubjectsDir:
             person, _ = person_and_visit(folder.name)
             self._folders.setdefault(re.sub("[^A-Za-z0-9+]", "", person), []).append(folder)
 
-    def labels(self, among: Collection[str] = ()) -> set[str]:
-        """Who has a subject, finished or not. `among` narrows the search."""
-        asked_for = self._folders.keys() & among if among else self._folders
-        return {label for label in asked_for if any(map(_is_subject, self._folders[label]))}
+    def labels(self) -> set[str]:
+        """Who has a subject, finished or not."""
+        return {label for label, folders in self._folders.items() if any(map(_is_subject, folders))}
 
     def subjects_of(self, label: str, merged_from: Sequence[str]) -> dict[str, FreeSurferSubject | Excluded]:
         """By session, the subject or why it cannot be used. One that names no visit is `merged_from` those."""

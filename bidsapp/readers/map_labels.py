@@ -60,9 +60,11 @@ def _as_regex(piece: str, wildcards: dict[str, str]) -> str:
 def person_and_visit(name: str) -> tuple[str, str]:
     """From the name or path of a scan or of a FreeSurfer subject. A name of no known form is all the person's."""
     name = name.partition(".long.")[0].replace("\\", "/").rstrip("/")
-    person = subject_in(name)
+    # A label with an underscore of its own, as in sub-AD_01, ends only where an entity or a suffix starts.
+    labelled = re.findall(r"sub-([\w+-]+?)(?=_[a-z]+-|_(?:T[12]w|FLAIR|pet|asl|dwi|bold)|[./]|$)", name)
+    person = re.sub("^ADNI_|[_-]", "", labelled[-1]) if labelled else subject_in(name)
     last_part = name.rpartition("/")[2]
     if in_study := _VISIT_IN_A_STUDY.search(last_part):
-        return person or in_study["person"], in_study["visit"]
+        return in_study["person"].replace("_", ""), in_study["visit"]
     session = session_in(name)
     return person or last_part.removesuffix(f"_ses-{session}"), session

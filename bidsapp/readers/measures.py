@@ -13,8 +13,8 @@ from bidsapp.errors import DataError, listed
 from bidsapp.io.tables import Table, key, read_table
 from bidsapp.phenotypes.covariate_columns import NUMBER, are_missing_codes, possible_numbers
 from bidsapp.phenotypes.covariates import DECLARED
+from bidsapp.phenotypes.identifiers import PERSON_COLUMNS, VISIT_COLUMNS, VISIT_IN_NAME
 from bidsapp.phenotypes.measure_columns import IDENTIFIER, reason_by_name, reason_by_values
-from bidsapp.phenotypes.tables import PERSON_COLUMNS, VISIT_COLUMNS
 from bidsapp.readers.map_labels import person_and_visit
 
 # FreeSurfer's table writers head the subjects' column with what they measured, and CAT12 with "names".
@@ -25,7 +25,7 @@ _FREESURFER_HEADINGS = (
     *map(".".join, product(("lh", "rh"), _PARCELLATIONS, _SURFACE_MEASURES)),
 )
 _SCAN_COLUMNS = (*PERSON_COLUMNS, *_FREESURFER_HEADINGS, "names", "name", "scan", "filename", "mrid", "subjid")
-_ADDED = ["participant_id", "session_id"]
+_N_ADDED = 2
 
 
 @dataclass(frozen=True)
@@ -52,14 +52,11 @@ class MeasureFile:
         column = table.find(*_SCAN_COLUMNS)[0]
         _refuse_misaligned(table)
         names = [table.text(row, column) or "" for row in range(len(table.rows))]
-        visit_columns = table.find(*VISIT_COLUMNS)
-        rows = []
-        for row, name in enumerate(names):
-            person, visit = person_and_visit(name)
-            stated_visit = table.text(row, visit_columns[0]) if visit_columns else None
-            rows.append([person, stated_visit or visit, *table.rows[row]])
+        rows = [[*person_and_visit(name), *cells] for name, cells in zip(names, table.rows)]
+        is_by_roster = key(table.columns[column]) == "rid"  # that is matched to ADNI's identifiers later
+        added = ["rid" if is_by_roster else "participant_id", VISIT_IN_NAME]
         is_longitudinal = np.array([".long." in name for name in names], bool)
-        return cls(Table(path, [*_ADDED, *table.columns], rows, table.lines), is_longitudinal)
+        return cls(Table(path, [*added, *table.columns], rows, table.lines), is_longitudinal)
 
     @property
     def stem(self) -> str:
@@ -68,7 +65,7 @@ class MeasureFile:
 
     @property
     def _own_columns(self) -> range:
-        return range(len(_ADDED), len(self.table.columns))
+        return range(_N_ADDED, len(self.table.columns))
 
     def measures(self, protected: Mapping[str, str]) -> Measures:
         """Every column that may be a feature. `protected` are those that options name, each with its reason."""
@@ -76,15 +73,17 @@ class MeasureFile:
         reasons |= {key(name): reason for name, reason in protected.items()}
         kept: dict[str, Array] = {}
         left_aside = {}
-        for column in self._own_columns:
+        for number, column in enumerate(self._own_columns, 1):
             name = self.table.columns[column]
             reason = reasons.get(key(name)) or reason_by_name(name) or self._reason_by_text(column)
             if not reason:
                 values = self._numbers(column)
                 reason = reason_by_values(values)
             if reason:
-                left_aside[name or f"column {column - 1}"] = reason
-            elif not np.array_equal(kept.setdefault(name, values), values, equal_nan=True):
+                left_aside[name or f"column {number}"] = reason
+            elif name not in kept:
+                kept[name] = values
+            elif not np.array_equal(kept[name], values, equal_nan=True):
                 raise DataError(f"{self.table.path} has two different columns named {name}. Rename one.")
         if not kept:
             reasons_given = listed(f"{name} ({reason})" for name, reason in left_aside.items())

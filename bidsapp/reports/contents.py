@@ -10,7 +10,7 @@ from bidsapp.evaluation.cohort import Cohort
 from bidsapp.evaluation.models import ContrastModel
 from bidsapp.evaluation.study import BASELINE, Contrast
 from bidsapp.evaluation.verdict import Verdict
-from bidsapp.registry import HIPPOCAMPUS
+from bidsapp.registry import CLINICAL, HIPPOCAMPUS
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,15 @@ class Summary:
                 title = " / ".join([row["features"], row["selector"], row["classifier"]])
                 return row | next(pair for pair in self.rows("comparisons") if pair["second"] == title)
         return None
+
+    @property
+    def added_value(self) -> dict[str, Any] | None:
+        """The row of `comparisons` for the clinical data with and without images, with both AUCs; or None."""
+        clinical = [row for row in self.rows("results") if row["role"] == CLINICAL]
+        if not clinical:
+            return None
+        pairs = [pair for pair in self.rows("comparisons") if pair["second"].startswith(f"{CLINICAL} /")]
+        return pairs[-1] | {"auc_clinical": clinical[0]["auc"], "auc_both": clinical[1]["auc"]}
 
     def rows(self, table: str) -> list[dict[str, Any]]:
         """For a template."""

@@ -18,8 +18,9 @@ _CURVES_SHOWN = 6
 _SIDE = 3.7
 
 
-def contrast_figures(scored: list[Scored], by_count: pd.DataFrame) -> dict[str, bytes]:
-    """SVG pictures by name. `by_count` is the contrast's part of feature_counts.tsv."""
+def contrast_figures(scored: list[Scored], tables: Mapping[str, pd.DataFrame]) -> dict[str, bytes]:
+    """SVG pictures by name. `tables` are the contrast's, by the name of their file."""
+    by_count = tables["feature_counts"]
     y = scored[0].analysis.y
     folds = {}
     for own in scored[:_CURVES_SHOWN]:
@@ -29,7 +30,30 @@ def contrast_figures(scored: list[Scored], by_count: pd.DataFrame) -> dict[str, 
         drawn["permutations"] = _null_distribution(scored[0])
     if not by_count.empty:
         drawn["feature_counts"] = _accuracy_by_count(by_count)
-    return drawn
+    return drawn | calibration_plot(tables["calibration"]) | _learning_curve(tables["learning_curve"])
+
+
+def calibration_plot(bins: pd.DataFrame) -> dict[str, bytes]:
+    """The picture of calibration.tsv by its name; none if that is empty."""
+
+    def draw(figure: Any) -> None:
+        axes = figure.subplots()
+        axes.plot([0, 1], [0, 1], color="#c5ccd4", linestyle=":")
+        axes.vlines(bins.predicted, bins.observed_low, bins.observed_high, color=COLOURS[0], linewidth=1)
+        axes.plot(bins.predicted, bins.observed, "o-", color=COLOURS[0])
+        axes.set(xlabel="Predicted probability", ylabel="Observed share", xlim=(-0.01, 1.01), ylim=(-0.01, 1.01))
+
+    return {} if bins.empty else {"calibration": picture(_SIDE, _SIDE, draw)}
+
+
+def _learning_curve(curve: pd.DataFrame) -> dict[str, bytes]:
+    def draw(figure: Any) -> None:
+        axes = figure.subplots()
+        axes.fill_between(curve.n_training, curve.auc_low, curve.auc_high, color=COLOURS[0], alpha=0.15, linewidth=0)
+        axes.plot(curve.n_training, curve.auc, "o-", color=COLOURS[0])
+        axes.set(xlabel="People to train on", ylabel="AUC", xticks=curve.n_training, ylim=(0.4, 1))
+
+    return {"learning_curve": picture(_SIDE, _SIDE, draw)} if len(curve) > 1 else {}
 
 
 def roc_curves(folds_by_title: Mapping[str, list[tuple[Array, Array]]]) -> bytes:

@@ -11,6 +11,7 @@ from bidsapp.evaluation.models import ContrastModel
 from bidsapp.evaluation.study import Study
 from bidsapp.features.family import Layout
 from bidsapp.learning.confounds import removable
+from bidsapp.phenotypes.conversion import LEEWAY_MONTHS, Conversion
 from bidsapp.phenotypes.covariates import titles_of
 from bidsapp.registry import CLASSIFIERS, FAMILIES, FMRI, GREY_MATTER, HIPPOCAMPUS, SELECTORS
 from bidsapp.reports.contents import Summary
@@ -24,7 +25,7 @@ class Methods(NamedTuple):
     bibliography: str
 
 
-def describe_study(study: Study, summaries: Sequence[Summary]) -> Methods:
+def describe_study(study: Study, summaries: Sequence[Summary], conversion: Conversion | None) -> Methods:
     """`summaries` are those of the study's analyses, in order. They show what could in fact be done."""
     pipelines = [pipeline for analysis in study.analyses for pipeline in analysis.pipelines]
     used = {name for pipeline in pipelines for name in (pipeline.selector, pipeline.classifier)}
@@ -37,6 +38,7 @@ def describe_study(study: Study, summaries: Sequence[Summary]) -> Methods:
         head_size=study.cohort.head_size_source,
         breathing_filtered=study.cohort.breathing_filtered,
         study=study,
+        conversion=conversion,
         used=used,
         cited_methods=[
             f"{method.title} {method.citation}".strip() for name, method in methods.items() if name != "logistic"
@@ -52,7 +54,11 @@ def describe_study(study: Study, summaries: Sequence[Summary]) -> Methods:
 
 
 def describe_application(
-    models: Sequence[ContrastModel], cohort: Cohort, summaries: Sequence[Summary], overlap: str
+    models: Sequence[ContrastModel],
+    cohort: Cohort,
+    summaries: Sequence[Summary],
+    overlap: str,
+    conversion: Conversion | None,
 ) -> Methods:
     """`overlap` says what was checked about the cohort being new."""
     blocks = [cohort.blocks[name] for name in dict.fromkeys(name for model in models for name in model.fitted.blocks)]
@@ -64,6 +70,7 @@ def describe_application(
         n=len(cohort.people),
         summaries=summaries,
         overlap=overlap,
+        conversion=conversion,
     )
 
 
@@ -125,6 +132,7 @@ def _methods(blocks: Sequence[FeatureBlock], **context: Any) -> Methods:
         other_features=_family_sentences(others),
         has_measures=any(block.family.layout is Layout.MEASURES for block in blocks),
         removes_head_size=any(block.head_sizes is not None for block in blocks),
+        leeway=LEEWAY_MONTHS,
         is_aligned=any(block.family.needs_alignment for block in blocks),
         **context,
     )

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from bidsapp.evaluation import nested, patterns
+from bidsapp.evaluation.calibration import calibrate, probabilities
 from bidsapp.evaluation.comparisons import best_cells, compare_all
-from bidsapp.evaluation.external import calibrate, probabilities
 from bidsapp.evaluation.fold_features import Fold
 from bidsapp.evaluation.significance import association, mean_ranks
 from bidsapp.evaluation.training import Trainer

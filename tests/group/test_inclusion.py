@@ -33,7 +33,7 @@ def test_any_spelling_of_people_diagnoses_and_sex_gives_the_clean_cohort(toy):
     people["sex"] = np.resize(["female", "f", "Male", "m"], 24)
     people.columns = ["Subject ID", "Group", "AGE", "Gender"]
     people[::-1].to_excel(toy.bids / "people.xlsx", index=False, startrow=2)
-    cohort = study_of(toy, participants_file=toy.bids / "people.xlsx")[0].cohort
+    cohort = study_of(toy, participants_file=[toy.bids / "people.xlsx"])[0].cohort
     np.testing.assert_equal([cohort.people, cohort.diagnoses], [clean.people, clean.diagnoses])
     assert cohort.covariates.equals(clean.covariates)
 
@@ -181,7 +181,7 @@ def test_a_file_of_labels_keeps_the_datasets_covariates_and_names_who_it_lacks(t
     table(toy.bids / "participants.tsv")[2:].assign(group=["HC", "AD"] * 11)[["participant_id", "group"]].to_csv(
         toy.bids / "l.csv"
     )
-    study, exclusions = study_of(toy, participants_file=toy.bids / "l.csv")
+    study, exclusions = study_of(toy, participants_file=[toy.bids / "l.csv"])
     assert study.cohort.diagnoses[0] == "HC" and set(study.cohort.covariates) == {"age", "sex", "volumes_kept"}
     assert ["--participants-file" in row["reason"] for row in exclusions] == [True, True]
 
@@ -189,7 +189,7 @@ def test_a_file_of_labels_keeps_the_datasets_covariates_and_names_who_it_lacks(t
 def test_the_users_own_row_for_a_visit_wins(person, tmp_path):
     (tmp_path / "mine.csv").write_text("PTID,VISCODE,DX\n1,bl,CN\n")
     assert (
-        person(["M000"], visits="session_id diagnosis;M000 AD", participants_file=tmp_path / "mine.csv").diagnosis
+        person(["M000"], visits="session_id diagnosis;M000 AD", participants_file=[tmp_path / "mine.csv"]).diagnosis
         == "HC"
     )
 

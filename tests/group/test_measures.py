@@ -100,6 +100,8 @@ def test_nothing_but_measures_becomes_a_feature_and_one_spreadsheet_is_enough(st
         "blank": np.nan,
         "zero": 0,
         "seldom": np.where(np.arange(60) < 10, rng.random(60), np.nan),
+        **dict.fromkeys(["ADNI_EF", "TOTSCORE", "time_to_AD", "imageid", "PTDOBYY", "ABETA"], rng.random(60)),
+        "acquired": 20100101 + 10000 * rng.integers(9, size=60) + rng.integers(28, size=60),
         "income": rng.random(60),
     }
     sheet = study.people.merge(study.volumes).assign(**others)
@@ -132,6 +134,21 @@ def test_a_longitudinal_row_knows_the_later_visits_and_is_not_used(study):
     save(pd.concat(rows), study.path)
     with pytest.raises(Exception, match="merged across visits M000, M024"):
         designed(study)
+
+
+@pytest.mark.parametrize("columns", [{"EXAMDATE": "2012-01-15"}, {"VISCODE": "v21", "VISCODE2": "m24"}])
+def test_a_row_from_years_later_does_not_join_the_first_visit(study, columns):
+    save(study.volumes.assign(session_id="M000", acq_time="2010-01-15"), study.path)
+    later = save(study.volumes.assign(**study.volumes[REGIONS] * 0.5, **columns), study.bids / "later.tsv")
+    design = designed(study, study.path, later)
+    assert "table:later" not in design.study.cohort.blocks
+    assert "Nobody's table:later could be used" in design.notes[0] and "days from the labelled visit" in design.notes[0]
+
+
+def test_a_column_that_gives_the_answer_away_is_pointed_out(study):
+    unknown_score = np.random.default_rng(0).normal(size=60) + 6 * (study.people.diagnosis == "AD")
+    save(study.volumes.assign(xyz=unknown_score), study.path)
+    assert "In table:aseg, xyz alone tells AD:HC apart" in designed(study).notes[-1]
 
 
 def test_one_person_under_two_labels_counts_once(study):
@@ -199,6 +216,7 @@ def test_no_real_regions_name_is_taken_for_something_else():
     [
         ("/data/fs/sub-01_ses-M0/", ("01", "M0")),
         ("sub-01_T1w", ("01", "")),
+        ("sub-AD_01_ses-1", ("AD01", "1")),
         ("bert", ("bert", "")),
         ("002_S_0295_m06", ("002S0295", "m06")),
         ("OAS1_0001_MR1", ("OAS10001", "MR1")),

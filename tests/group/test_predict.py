@@ -130,7 +130,7 @@ def test_other_settings_and_other_atlases_are_refused(model, new, capsys):
         ("arrays.npz", lambda content: content[:900] + b"?" + content[901:], "checksum"),
         ("model.json", lambda content: content[:-9], "not valid JSON"),
         ("model.json", lambda content: content.replace(b'"AD"', b'"HC"', 1), "checksum"),
-        ("model.json", lambda content: json.dumps(json.loads(content) | {"FormatVersion": 3}).encode(), "Upgrade"),
+        ("model.json", lambda content: json.dumps(json.loads(content) | {"FormatVersion": 4}).encode(), "Upgrade"),
     ],
 )
 def test_a_damaged_or_newer_model_is_refused(toy, model, capsys, name, damage, message):

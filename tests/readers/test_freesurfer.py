@@ -111,3 +111,10 @@ def test_a_damaged_or_unfinished_subject_costs_only_itself(tmp_path, capsys, nam
     assert elmwave(tmp_path / "fs", tmp_path / "out", "participant") == status
     assert message in capsys.readouterr().err
     assert one(tmp_path / "out", "*aseg*.tsv").name.startswith("sub-2")
+
+
+def test_subjects_named_for_their_visits_are_no_people_of_their_own(tmp_path):
+    for name in ("sub-AD_01_ses-M00", "sub-AD_01_ses-M12", "sub-AD_02_ses-M00"):
+        write_subject(tmp_path / "fs" / name)
+    assert elmwave(tmp_path / "fs", tmp_path / "out", "participant") == 0
+    assert sorted(path.name for path in tmp_path.glob("out/*.html")) == ["sub-AD01.html", "sub-AD02.html"]

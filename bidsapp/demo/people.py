@@ -1,0 +1,105 @@
+"""Simulated people, and what becomes of them over the years."""
+
+from dataclasses import dataclass, replace
+from datetime import date, timedelta
+
+import numpy as np
+from scipy.special import ndtri
+
+from bidsapp.demo.brain import Traits
+
+SEVERITY = {"HC": 0.0, "MCI": 0.5, "AD": 1.0}
+_NEXT = {"HC": "MCI", "MCI": "AD"}
+_SPREAD = 0.4  # of severity within a diagnosis, so that the classes overlap
+_YEARLY_DECLINE = 0.1
+_IRRATIONAL_STEPS = np.array([0.7548777, 0.5698403])
+_MOST_DAYS_FROM_SCAN = 45
+_SHARE_THAT_CONVERTS = {"HC": 0.3, "MCI": 0.5, "AD": 0.0}  # those with the most atrophy
+_LONGEST_HORIZON = 3  # years
+
+
+@dataclass(frozen=True)
+class Visit:
+    """One year's scan, and the visit to the clinic that goes with it."""
+
+    year: int
+    scan_day: date
+    clinic_day: date
+    diagnosis: str
+    mmse: int
+    traits: Traits
+
+
+@dataclass(frozen=True)
+class Participant:
+    """One simulated person. `course` is converter, stable, dropout or reverter, within `horizon` months."""
+
+    number: int  # from 1
+    age: float
+    sex: str
+    education: int
+    apoe4: int
+    course: str
+    horizon: int
+    visits: tuple[Visit, ...]
+    seed: tuple[int, int]
+
+    @property
+    def traits(self) -> Traits:
+        """At the first visit."""
+        return self.visits[0].traits
+
+
+def draw_participant(number: int, seed: int, n_visits: int = 1) -> Participant:
+    """The person of that number, counted from 0. The diagnoses take turns."""
+    rng = np.random.default_rng([seed, number])
+    number_in_class, class_index = divmod(number, len(SEVERITY))
+    diagnosis = list(SEVERITY)[class_index]
+    severity = SEVERITY[diagnosis]
+    site, male = rng.integers(2, size=2).tolist()
+    age, education, mmse = round(rng.normal(73, 6), 1), round(rng.normal(15, 3)), _mmse(diagnosis, rng)
+    # Evenly spread quantiles, so that even a small class has the mean that was planted.
+    first_quantiles = np.random.default_rng([seed, class_index, 2]).random(2)
+    quantiles = (first_quantiles + number_in_class * _IRRATIONAL_STEPS) % 1
+    coupling_loss, atrophy = severity + _SPREAD * ndtri(quantiles.clip(0.01, 0.99))
+    head_scale, restlessness = rng.normal(0.92 + 0.03 * male, 0.025), rng.lognormal(0, 0.3)
+    traits = Traits(coupling_loss, atrophy, head_scale, restlessness, site)
+    apoe4 = int(rng.binomial(2, np.clip(0.15 + 0.25 * atrophy, 0.05, 0.6)))
+
+    horizon = min(n_visits - 1, _LONGEST_HORIZON)
+    course = _course(diagnosis, number_in_class, quantiles[1]) if horizon else "stable"
+    first_day = date(2020, 1, 1) + timedelta(days=int(rng.integers(365)))
+    visits = []
+    for year, own in enumerate(_diagnoses(diagnosis, course, number_in_class, horizon, n_visits)):
+        scan_day = first_day + timedelta(days=365 * year)
+        days_apart = int(rng.integers(1, _MOST_DAYS_FROM_SCAN + 1) * rng.choice([-1, 1] if year else [-1]))
+        decline = 0 if own == "HC" else _YEARLY_DECLINE * year
+        declined = replace(traits, coupling_loss=coupling_loss + decline, atrophy=atrophy + decline)
+        score = _mmse(own, rng) if year else mmse
+        visits.append(Visit(year, scan_day, scan_day + timedelta(days=days_apart), own, score, declined))
+    return Participant(
+        number + 1, age, "FM"[male], education, apoe4, course, 12 * horizon, tuple(visits), (seed, number)
+    )
+
+
+def _mmse(diagnosis: str, rng: np.random.Generator) -> int:
+    return min(round(rng.normal(29 - 7 * SEVERITY[diagnosis] ** 2, 1.5)), 30)
+
+
+def _course(diagnosis: str, number_in_class: int, atrophy_quantile: float) -> str:
+    if number_in_class % 12 == 5:
+        return "dropout"
+    if number_in_class % 12 == 10 and diagnosis == "MCI":
+        return "reverter"
+    return "converter" if atrophy_quantile > 1 - _SHARE_THAT_CONVERTS[diagnosis] else "stable"
+
+
+def _diagnoses(first: str, course: str, number_in_class: int, horizon: int, n_visits: int) -> list[str]:
+    """One for each year that the person comes. `horizon` is in years."""
+    if course == "dropout":
+        return [first] * horizon
+    if course == "stable":
+        return [first] * n_visits
+    year_of_change = 1 + number_in_class % horizon
+    later = _NEXT[first] if course == "converter" else "HC"
+    return [first] * year_of_change + [later] * (n_visits - year_of_change)
