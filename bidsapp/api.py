@@ -15,6 +15,8 @@ from bidsapp.group.feature_choice import Features, blocks_for
 from bidsapp.group.head_size import choose_head_sizes
 from bidsapp.group.inclusion import include
 from bidsapp.options import parse
+from bidsapp.phenotypes.labels import labels_in_contrasts
+from bidsapp.phenotypes.targets import Exclusion
 from bidsapp.settings import GroupSettings
 
 
@@ -35,6 +37,9 @@ def load_features(
     settings = parse([str(word) for word in (bids_dir, output_dir, "group", *options)], default_cores=lambda: 1)
     assert isinstance(settings, GroupSettings)
     inclusion = include(settings, needs_label=False)
+    if labels := labels_in_contrasts(settings.contrast):
+        others = [person.label for person in inclusion.people if person.diagnosis not in labels]
+        inclusion = inclusion.excluding(Exclusion(label, "In no class of --contrast.") for label in others)
     head_sizes = choose_head_sizes(inclusion, settings.label_column)
     inclusion = head_sizes.applied_to(inclusion)
     people = inclusion.people

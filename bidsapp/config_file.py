@@ -21,9 +21,9 @@ _METHODS = [*SELECTORS.values(), *CLASSIFIERS.values()]
 SET_BY_THE_PIPELINE = {"k", "C", "n_clusters", "standardize", "random_state"}
 # Inclusive ranges. Any other number must lie above 0 and at most at 10,000.
 _RANGES: dict[str, tuple[float, float]] = {
-    **dict.fromkeys(["density", "max_missing_regions", "momentum", "min_coverage"], (0, 1)),
+    **dict.fromkeys(["density", "max_missing_regions", "momentum", "min_coverage", "min_map_likeness"], (0, 1)),
     **dict.fromkeys(["order", "zernike_order", "pseudo_zernike_order"], (1, 20)),
-    **dict.fromkeys(["high_pass", "min_minutes", "epochs"], (0, 10_000)),
+    **dict.fromkeys(["high_pass", "min_minutes", "min_coupling", "epochs"], (0, 10_000)),
     **dict.fromkeys(["depth", "autoencoder_layers"], (1, 20)),
     "repetition": (0, 20),
     "walk_length": (2, 1_000),

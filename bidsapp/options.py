@@ -153,6 +153,7 @@ def _add_shared_options(parser: Parser) -> None:
         action="store_true",
         help="go on although the input's dataset_description.json is broken",
     )
+    add("--exclude", type=Path, metavar="FILE", help="people, visits, modalities or runs to leave out, with reasons")
     add("--config", type=Path, metavar="FILE", help="TOML file with the methods' own parameters")
 
 
@@ -296,6 +297,7 @@ def _add_group_options(parser: Parser) -> None:
         help="permutation test of every pipeline (default: of the primary only, up to 1000)",
     )
     add("--model", type=Path, metavar="DIR", help="apply a saved model to this cohort instead of training")
+    add("--qc-only", action="store_true", help="write only qc.tsv and qc.html, which need no diagnoses")
     add("--export", action="store_true", help="also write each block as a table of people × features")
     add("--name", type=_label("name"), help="folder under OUTPUT_DIR/group (default: main)")
     add(

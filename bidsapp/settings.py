@@ -52,7 +52,7 @@ class Denoising:
 
 @dataclass(frozen=True)
 class Quality:
-    """What a run and a visit must have to be used."""
+    """What a run, a visit and a map must have to be used."""
 
     min_minutes: float = 4.0
     min_degrees_of_freedom: int = 15
@@ -60,6 +60,11 @@ class Quality:
     min_rows: int = 50
     min_coverage: float = 0.5
     max_missing_regions: float = 0.2
+    max_bold_shift: float = 8.0  # mm from the template
+    min_coupling: float = 1.25  # of a run's regions, over that of white noise
+    max_map_shift: float = 5.0  # mm from the template
+    min_map_likeness: float = 0.6  # a correlation with the template's folds
+    max_map_missing: float = 15.0  # mL of the cerebrum's grey matter
 
 
 @dataclass(frozen=True)
@@ -127,6 +132,7 @@ class Settings:
     random_seed: int = 0
     skip_bids_validator: bool = False
     config: Config = field(default_factory=Config)
+    exclude: Path | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -190,6 +196,7 @@ class GroupSettings(Settings):
     permutations: int | None = None
     model: Path | None = None
     export: bool = False
+    qc_only: bool = False
     name: str = "main"
     overwrite: bool = False
     dask_scheduler: str | None = None

@@ -121,7 +121,7 @@ def test_filter_files_and_dataset_descriptions(toy, query, generated_by):
     (toy.bids / "f.json").write_text(json.dumps({"bold": query}))
     options = ParticipantSettings(bids_dir=toy.bids, output_dir=toy.out, bids_filter_file=toy.bids / "f.json")
     with replaced(toy.bids / "dataset_description.json", json.dumps({"GeneratedBy": generated_by})):
-        assert len(make_plan(with_filtered_sessions(options))[1]) == 24
+        assert len(make_plan(with_filtered_sessions(options)).people) == 24
 
 
 @given(st.sampled_from(["node2vec]\np", "selection]\nfeature_counts", "wnn]\nwavelet", "elm]\ndepth"]), VALUES)

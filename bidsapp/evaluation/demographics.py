@@ -9,6 +9,7 @@ from scipy import stats
 from bidsapp.arrays import Array
 from bidsapp.evaluation.cohort import Cohort
 from bidsapp.evaluation.study import Contrast
+from bidsapp.phenotypes.covariates import APOE4
 
 _COLUMNS = ["variable", "category", "class", "n", "mean", "sd", "min", "max", "p_value"]
 
@@ -23,6 +24,8 @@ def describe_classes(cohort: Cohort, contrast: Contrast, people: Array) -> pd.Da
     classes = pd.Series(pd.Categorical(names, contrast.classes), covariates.index, name="class")
     tables = []
     for name, values in covariates.items():
+        if name == APOE4:  # papers count the people with each number of alleles
+            values = values.map("{:g}".format, na_action="ignore").astype("category")
         if values.count():
             describe = _counts if values.dtype == "category" else _moments
             tables.append(describe(values.dropna(), classes).assign(variable=name))

@@ -2,73 +2,41 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
 
 from bidsapp.errors import DataError, MissingInputError, listed
 from bidsapp.group.measures import ModelColumns, account_of, join_tables
 from bidsapp.group.people import Inclusion, Participant
-from bidsapp.group.visits import choose_visit, read_results
+from bidsapp.group.stored import StoredResults, read_results
+from bidsapp.group.targets import Targets
+from bidsapp.group.visits import choose_visit
 from bidsapp.io import records
 from bidsapp.io.datasets import require_folder
 from bidsapp.io.names import labels_in
-from bidsapp.io.tables import key
-from bidsapp.phenotypes.conversion import Conversion, ConversionTarget, check_outcomes
-from bidsapp.phenotypes.diagnoses import AT_EACH_VISIT, Diagnoses
-from bidsapp.phenotypes.labels import labels_in_contrasts
+from bidsapp.phenotypes.conversion import ConversionTarget, check_outcomes
+from bidsapp.phenotypes.excluded import Entry, entries_of, read_entries
 from bidsapp.phenotypes.tables import Phenotypes
-from bidsapp.phenotypes.targets import DiagnosisTarget, Exclusion, Target, VisitOptions
-from bidsapp.phenotypes.visits import Calendar, Timeline
+from bidsapp.phenotypes.targets import EVERYTHING, Exclusion
 from bidsapp.readers.measures import MeasureFile
 from bidsapp.readers.runs import REST
-from bidsapp.registry import FMRI, FREESURFER
+from bidsapp.registry import FMRI, FREESURFER, modality_named
 from bidsapp.settings import MAX_PEOPLE, GroupSettings
 
 
-@dataclass(frozen=True)
-class _Targets:
-    """What everyone's targets share."""
+class Holdings(NamedTuple):
+    """What there is of everyone asked for, before any label is looked at."""
 
+    results: dict[str, StoredResults]  # by participant label
     phenotypes: Phenotypes
-    calendar: Calendar
-    options: VisitOptions
-    diagnoses: Diagnoses
-    at_each_visit: Diagnoses | None  # the plain diagnoses, if the label comes from another column
-    conversion: Conversion | None
-
-    @classmethod
-    def of(
-        cls, settings: GroupSettings, phenotypes: Phenotypes, model_labels: Collection[str], *, needs_label: bool
-    ) -> "_Targets":
-        asked_for = labels_in_contrasts([settings.conversion] if settings.conversion else settings.contrast)
-        column = settings.label_column
-        diagnoses = Diagnoses(phenotypes, column, {*model_labels, *asked_for}, follow_up=bool(settings.conversion))
-        options = VisitOptions(settings.session_label, needs_label or bool(settings.conversion))
-        if options.needs_label or column:
-            diagnoses.require()
-        conversion = Conversion.parse(settings.conversion, settings.horizon, diagnoses) if settings.conversion else None
-        others = [name for name in AT_EACH_VISIT if column and key(column) != name and phenotypes.has_column([name])]
-        at_each_visit = Diagnoses(phenotypes, others[0], follow_up=True) if others else None
-        return cls(phenotypes, Calendar(phenotypes), options, diagnoses, at_each_visit, conversion)
-
-    def of_person(self, label: str, scanned: Collection[str]) -> Target:
-        timeline = Timeline(self.phenotypes, self.calendar, label)
-        if self.conversion:
-            return ConversionTarget(label, timeline, self.options, scanned, self.diagnoses, self.conversion)
-        return DiagnosisTarget(label, timeline, self.options, scanned, self.diagnoses, self.at_each_visit)
+    measures: pd.DataFrame  # what became of each column of --measures
+    exclusions: list[Exclusion]  # those that hold whatever the labels are
 
 
-def include(
-    settings: GroupSettings,
-    model_labels: Collection[str] = (),
-    model_columns: ModelColumns | None = None,
-    *,
-    needs_label: bool = True,
-) -> Inclusion:
-    """Join the participant level's results to the tables.
-
-    `model_labels` are the diagnoses that a saved model knows, and `model_columns` the measures that it takes.
-    """
+def read_holdings(settings: GroupSettings, model_columns: ModelColumns | None = None) -> Holdings:
+    """The participant level's results and the tables. `model_columns` are the measures that a saved model takes."""
     out = settings.output_dir
     require_folder(settings.bids_dir, "BIDS_DIR")
     with_results = _people_with_results(out, settings.participant_label)
@@ -90,21 +58,51 @@ def include(
         scanned=lambda: {session for label in with_results for session in labels_in(out / f"sub-{label}", "ses")},
     )
     tables = join_tables(files, phenotypes, settings, model_columns)
-    targets = _Targets.of(settings, phenotypes, model_labels, needs_label=needs_label)
     in_tables = {label for table in tables for label in table.rows}
-    labels = _people_asked_for(out, folders | phenotypes.listed | in_tables, settings.participant_label)
+    everyone = folders | phenotypes.listed | in_tables
+    labels = _people_asked_for(out, everyone, settings.participant_label)
     if len(in_tables.intersection(labels)) > MAX_PEOPLE:
         raise DataError(f"--measures has {len(in_tables):,} people; the limit is {MAX_PEOPLE:,}. Keep fewer rows.")
 
-    people, exclusions, followed = [], [], []
+    given: dict[str, list[Entry]] = {}
+    for entry in read_entries(settings.exclude, everyone) if settings.exclude else []:
+        given.setdefault(entry.person, []).append(entry)
+    results, exclusions = {}, []
     for label in labels:
-        results = read_results(out, label, phenotypes, settings.config.quality.max_mean_fd)
+        own = read_results(out, label, phenotypes, settings.config.quality.max_mean_fd)
         for table in tables:
-            table.add_to(results, label, [*settings.session_label, *phenotypes.sessions(label), *results.sessions])
+            table.add_to(own, label, [*settings.session_label, *phenotypes.sessions(label), *own.sessions])
+        entries = entries_of(label, given.get(label, []), out)
+        results[label] = own.excluding(entries, given.get(label, []))
+        exclusions += [*map(_as_exclusion, entries), *_not_in_the_study(out, label, phenotypes)]
+    return Holdings(results, phenotypes, account_of(tables), exclusions)
+
+
+def _as_exclusion(entry: Entry) -> Exclusion:
+    """A person is out. A narrower entry has taken its scans out already, and is only recorded."""
+    parts = [entry.modality, f"visit {entry.session}" if entry.session else "", f"run {entry.run}" if entry.run else ""]
+    is_recorded_with_the_modality = entry.modality and not entry.session and not entry.run
+    if is_recorded_with_the_modality:
+        return Exclusion(entry.person, entry.in_words, modality_named(entry.modality))
+    return Exclusion(entry.person, entry.in_words, ", ".join(filter(None, parts)) or EVERYTHING)
+
+
+def include(
+    settings: GroupSettings,
+    model_labels: Collection[str] = (),
+    model_columns: ModelColumns | None = None,
+    *,
+    needs_label: bool = True,
+) -> Inclusion:
+    """Each person's visit and label. `model_labels` are the diagnoses that a saved model knows."""
+    holdings = read_holdings(settings, model_columns)
+    targets = Targets.of(settings, holdings.phenotypes, model_labels, needs_label=needs_label)
+    people, exclusions, followed = [], [], []
+    for label, results in holdings.results.items():
         target = targets.of_person(label, results.sessions)
         person, lacks = choose_visit(results, target)
         people.append(person)
-        exclusions += [*lacks, *_not_in_the_study(out, label, phenotypes)]
+        exclusions += lacks
         if isinstance(target, ConversionTarget):
             followed.append(target.months_followed)
     if targets.conversion:
@@ -113,21 +111,20 @@ def include(
 
     inclusion = Inclusion(
         tuple(people),
-        phenotypes,
+        holdings.phenotypes,
         targets.diagnoses,
-        len(labels),
+        n_listed=len(people),
+        results=holdings.results,
         conversion=targets.conversion,
-        measures=account_of(tables),
+        measures=holdings.measures,
     )
-    inclusion = inclusion.excluding(exclusions)
-    inclusion = inclusion.excluding(_other_software(inclusion.people))
-    inclusion = inclusion.excluding(_other_tasks(inclusion.people))
-    inclusion = inclusion.excluding(_copies(inclusion.people))
+    inclusion = inclusion.excluding([*exclusions, *holdings.exclusions])
+    for rule in (_other_software, _other_tasks, _copies):
+        inclusion = inclusion.excluding(rule(inclusion.people))
     if not inclusion.people:
         examples = inclusion.table().drop_duplicates("reason").head(3)
         causes = " ".join(examples.participant_id + ": " + examples.reason)
-        hint = _failed_join(out, with_results or sorted(in_tables), phenotypes)
-        raise DataError(f"Nobody in {out} can be classified. {causes}{hint}")
+        raise DataError(f"Nobody in {settings.output_dir} can be classified. {causes}{_failed_join(holdings)}")
     return inclusion
 
 
@@ -163,9 +160,11 @@ def _refuse_unfinished(out: Path, labels: Collection[str]) -> None:
         )
 
 
-def _failed_join(out: Path, with_results: list[str], phenotypes: Phenotypes) -> str:
+def _failed_join(holdings: Holdings) -> str:
     """The labels on both sides, if the tables and the results have no person or no visit in common."""
-    if not phenotypes.tables:
+    phenotypes = holdings.phenotypes
+    with_results = [label for label, results in holdings.results.items() if results.scans]
+    if not phenotypes.tables or not with_results:
         return ""
     table = phenotypes.tables[0].path
     known = [label for label in with_results if phenotypes.person_lines(label) or phenotypes.visit_lines(label, "")]
@@ -175,7 +174,7 @@ def _failed_join(out: Path, with_results: list[str], phenotypes: Phenotypes) -> 
             f"{listed(sorted(phenotypes.listed), 3)}. Write the table's labels as the folders have them."
         )
     for label in known:
-        scanned = sorted({key.session for key in records.stored_scans(out, label)} - {""})
+        scanned = sorted(set(holdings.results[label].sessions) - {""})
         rows = phenotypes.visit_lines(label, "")
         if scanned and rows and not any(phenotypes.visit_lines(label, session) for session in scanned):
             return (

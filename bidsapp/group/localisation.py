@@ -10,6 +10,7 @@ from bidsapp.arrays import Array
 from bidsapp.atlases.atlas import Atlas
 from bidsapp.atlases.builtin import aal_on_coarse_grid
 from bidsapp.atlases.library import kept_atlas
+from bidsapp.atlases.plain_names import plain_name
 from bidsapp.atlases.templates import ATLAS_SPACE, COARSE_GRID, COMMON_GRID
 from bidsapp.errors import ElmwaveError
 from bidsapp.evaluation.metrics import ratio
@@ -19,6 +20,7 @@ from bidsapp.features.family import Layout
 from bidsapp.io.images import nifti_bytes
 from bidsapp.io.results import file_safe, stacked
 from bidsapp.reports import brains
+from bidsapp.reports.drawing import Plot
 
 
 def region_table(scored: list[Scored], patterns: list[Array]) -> pd.DataFrame:
@@ -39,6 +41,7 @@ def region_table(scored: list[Scored], patterns: list[Array]) -> pd.DataFrame:
                 "activation": activations.get(atlas, math.nan),
                 "direction": directions.get(atlas, math.nan),
                 "frequency": np.mean([fold[atlas] for fold in folds], axis=0),
+                "name": [plain_name(region, atlas) for region in block.regions],
             }
             tables.append(pd.DataFrame(own.pipeline.identity | columns))
     return stacked(tables)
@@ -46,7 +49,7 @@ def region_table(scored: list[Scored], patterns: list[Array]) -> pd.DataFrame:
 
 def maps_and_figures(
     regions: pd.DataFrame, primary: Scored, patterns: list[Array], output_dir: Path
-) -> tuple[dict[str, bytes], dict[str, bytes]]:
+) -> tuple[dict[str, bytes], dict[str, Plot]]:
     """NIfTI maps of the table and pictures of the primary pipeline, by name, for the atlases whose image is known."""
     maps, figures = _voxel_maps(primary, patterns), {}
     if regions.empty:
@@ -64,12 +67,26 @@ def maps_and_figures(
             continue
         activation = atlas.paint(table.activation.to_numpy(), COMMON_GRID, ATLAS_SPACE)
         maps[f"{prefix}_activation"] = nifti_bytes(activation, COMMON_GRID)
-        slices = brains.activation_slices(activation, table.activation.to_numpy())
-        figures[f"activation_{file_safe(atlas_name)}"] = slices
+        figures[f"activation_{file_safe(atlas_name)}"] = _region_plot(table, atlas)
         if first_block.family.layout is Layout.MATRIX and first_block.atlas == atlas_name:
             first_class_pattern = first_block.by_region(patterns[0][-1])
-            figures["connectome"] = brains.connectome_picture(first_class_pattern, _centres(atlas))
+            figures["connectome"] = _connectome_plot(first_class_pattern, table.region.to_numpy(), atlas)
     return maps, figures
+
+
+def _region_plot(regions: pd.DataFrame, atlas: Atlas) -> Plot:
+    """Activations take the sign of their direction, where the features have one."""
+    signed = np.copysign(regions.activation, regions.direction.fillna(1)).to_numpy()
+    label = "Link to the score" if regions.direction.notna().any() else "Link to the score (no sign)"
+    svg = brains.region_slices(atlas.paint(signed, COMMON_GRID, ATLAS_SPACE), signed, label)
+    return Plot(svg, regions[["region", "name"]].assign(link=signed))
+
+
+def _connectome_plot(pattern: Array, regions: Array, atlas: Atlas) -> Plot:
+    strongest = brains.strongest_edges(pattern)
+    one, other = np.nonzero(np.triu(strongest))
+    data = pd.DataFrame({"region": regions[one], "other_region": regions[other], "link": strongest[one, other]})
+    return Plot(brains.connectome_picture(strongest, _centres(atlas)), data)
 
 
 def _voxel_maps(primary: Scored, patterns: list[Array]) -> dict[str, bytes]:

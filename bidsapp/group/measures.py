@@ -11,7 +11,7 @@ from bidsapp.arrays import Array
 from bidsapp.errors import DataError, UsageError, listed
 from bidsapp.features.family import block_name
 from bidsapp.group.people import StoredScan
-from bidsapp.group.visits import StoredResults
+from bidsapp.group.stored import CheckedScan, StoredResults
 from bidsapp.io.records import Record
 from bidsapp.modalities.loader import fingerprint
 from bidsapp.phenotypes.identifiers import loose
@@ -39,19 +39,18 @@ class JoinedTable:
         modality = table_modality(self.measures.stem)
         by_session = self._rows_by_session(label, sessions)
         if not by_session:
-            results.unusable[modality] = f"No row in {self.file.table.path.name}."
+            results.absent[modality] = f"No row in {self.file.table.path.name}."
         for session, row in by_session.items():
-            results.sessions.append(session)
+            visits = list(by_session) if self.file.is_longitudinal[row] else [session]
+            scan = self._scan(row, session, visits)
             values = self.measures.values[row]
             present = values[~np.isnan(values)]
+            fault = ""
             if 2 * len(present) < len(values):  # to fill in so many would be to impute the modality
-                reason = f"{self.file.table.path.name} has only {len(present)} of its {len(values)} measures."
-                results.unusable.setdefault(modality, reason)
-                continue
-            if len(np.unique(present)) >= _FEWEST_TO_IDENTIFY:
-                results.fingerprints.append(fingerprint(present, digits=6))
-            visits = list(by_session) if self.file.is_longitudinal[row] else [session]
-            results.usable.append((modality, self._scan(row, session, visits)))
+                fault = f"{self.file.table.path.name} has only {len(present)} of its {len(values)} measures."
+            elif len(np.unique(present)) >= _FEWEST_TO_IDENTIFY:
+                scan.record.fingerprints.append(fingerprint(present, digits=6))
+            results.scans.append(CheckedScan(modality, scan, fault))
 
     def _scan(self, row: int, session: str, visits: list[str]) -> StoredScan:
         feature = {"regions": list(self.measures.columns), "settings": {}}

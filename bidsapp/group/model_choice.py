@@ -14,7 +14,15 @@ from bidsapp.group.measures import ModelColumns
 from bidsapp.group.people import Participant
 from bidsapp.group.saved_model import SavedModel
 from bidsapp.io.tables import key
-from bidsapp.phenotypes.labels import CONTROLS, USUAL_SPELLING, canonical, is_prognosis, parse_contrast, stage_of
+from bidsapp.phenotypes.labels import (
+    CONTROLS,
+    USUAL_SPELLING,
+    canonical,
+    is_prognosis,
+    parse_contrast,
+    progresses,
+    stage_of,
+)
 from bidsapp.registry import TABLE
 
 
@@ -40,7 +48,11 @@ def _model_for(contrast: Contrast, saved: SavedModel, model_dir: Path) -> Contra
     for model in saved.contrasts:  # the same classes under other labels, as in AD=0.5+1+2:HC=0
         if list(map(canonical, model.contrast.classes)) == list(map(canonical, contrast.classes)):
             return _relabelled(model, replace(model.contrast, members=contrast.members))
-    if len(contrast.classes) == 2 and all(map(is_prognosis, contrast.diagnoses)):
+    words = [(name, *labels) for name, labels in zip(contrast.classes, contrast.members)]
+    get_worse = [any(map(progresses, side)) for side in words]
+    if sorted(get_worse) == [False, True] and all(any(map(is_prognosis, side)) for side in words):
+        if not get_worse[0]:  # the model's first class is AD
+            contrast = replace(contrast, classes=contrast.classes[::-1], members=contrast.members[::-1])
         if fitting := list(filter(_tells_dementia_from_controls, saved.contrasts)):
             return _relabelled(fitting[0], contrast, transferred_from=fitting[0].contrast.name)
         remedy = "To pick out converters it needs AD:HC. Train that contrast."

@@ -11,9 +11,12 @@ from bidsapp.group.export import exported_files
 from bidsapp.group.people import Inclusion
 from bidsapp.group.saved_model import SavedModel
 from bidsapp.io.results import REPORT, ResultFolder, file_safe, stacked, table_files
+from bidsapp.io.tsv import table_bytes
 from bidsapp.reports.cohort import group_page, headline
 from bidsapp.reports.contents import Summary
+from bidsapp.reports.drawing import Plot
 from bidsapp.reports.methods import Methods
+from bidsapp.reports.overview import flow_diagram, interval_plot
 from bidsapp.settings import GroupSettings
 
 log = logging.getLogger("elmwave")
@@ -53,7 +56,13 @@ def publish(folder: ResultFolder, outputs: Outputs, settings: GroupSettings) -> 
         **_joined_tables(outputs.summaries),
     }
 
-    files = table_files(tables, about) | _pictures(outputs.summaries)
+    overview = {
+        "flow": flow_diagram(tables["exclusions"], inclusion.n_listed, len(inclusion.people), outputs.summaries)
+    }
+    if intervals := interval_plot(outputs.summaries):
+        overview["intervals"] = intervals
+
+    files = table_files(tables, about) | _pictures(outputs.summaries, overview)
     files["methods.md"] = methods.encode()
     files["methods.bib"] = outputs.methods.bibliography.encode()
     files[REPORT] = group_page(
@@ -61,6 +70,7 @@ def publish(folder: ResultFolder, outputs: Outputs, settings: GroupSettings) -> 
         tables,
         outputs.notes,
         methods,
+        overview,
         name=settings.name,
         n_included=len(inclusion.people),
         n_listed=inclusion.n_listed,
@@ -82,10 +92,18 @@ def _joined_tables(summaries: list[Summary]) -> dict[str, pd.DataFrame]:
     return {name: stacked(tables) for name, tables in by_name.items()}
 
 
-def _pictures(summaries: list[Summary]) -> dict[str, bytes]:
+def _pictures(summaries: list[Summary], overview: dict[str, Plot]) -> dict[str, bytes]:
+    """The maps, each figure with its data beside it, and Table 1."""
     files: dict[str, bytes] = {}
+    plots, tables = dict(overview), {}
     for number, summary in enumerate(summaries, 1):
         prefix = f"{number}_{file_safe(summary.contrast.name)}"
         files |= {f"maps/{prefix}_{name}.nii.gz": content for name, content in summary.maps.items()}
-        files |= {f"figures/{prefix}_{name}.svg": content for name, content in summary.figures.items()}
-    return files
+        plots |= {f"{prefix}_{name}": plot for name, plot in summary.figures.items()}
+        if summary.primary:
+            tables[f"{prefix}_table1"] = summary.table_one
+    files |= {f"figures/{name}.svg": plot.svg for name, plot in plots.items()}
+    tables |= {name: plot.data for name, plot in plots.items()}
+    return files | {
+        f"figures/{name}.tsv": table_bytes(own.columns, own.to_numpy(object)) for name, own in tables.items()
+    }

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -17,6 +17,9 @@ from bidsapp.phenotypes.tables import Phenotypes, Visit
 from bidsapp.phenotypes.targets import EVERYTHING, Exclusion
 from bidsapp.registry import FREESURFER, GREY_MATTER, Modality
 
+if TYPE_CHECKING:
+    from bidsapp.group.stored import StoredResults
+
 
 @dataclass(frozen=True)
 class StoredScan:
@@ -26,6 +29,11 @@ class StoredScan:
     session: str
     record: Record
     row: Array | None = field(default=None, compare=False)  # a table's values, which are in no file of their own
+
+    @property
+    def sessions(self) -> list[str]:
+        """Its own, and any others that went into it."""
+        return [self.session, *self.record.visits]
 
     @property
     def first_feature(self) -> dict[str, Any]:
@@ -74,6 +82,7 @@ class Inclusion:
     diagnoses: Diagnoses
     n_listed: int  # in or out
     exclusions: tuple[Exclusion, ...] = ()
+    results: Mapping[str, "StoredResults"] = field(default_factory=dict)  # by label: every scan of everyone listed
     conversion: Conversion | None = None  # if that gave the labels
     measures: pd.DataFrame = field(default_factory=pd.DataFrame)  # what became of each column of --measures
 

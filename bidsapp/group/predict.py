@@ -124,7 +124,7 @@ def _score(model: ContrastModel, new: NewCohort, rows: Array, scores: Array, per
         verdict=conclusion,
         imbalances=imbalanced,
         confusions=[(title, confusion(scores, y))],
-        figures={"roc": figures.roc_curves({title: [(scores, y)]}), **figures.calibration_plot(calibration)},
+        figures={"roc": figures.roc_curves({title: (scores[None], y)}, seed), **figures.calibration_plot(calibration)},
         hippocampus=hippocampus_in_words(cohort),
     )
 

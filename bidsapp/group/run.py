@@ -14,19 +14,21 @@ from bidsapp.group.covariates import account_in_words
 from bidsapp.group.crossvalidation import Workers, cross_validate, shared
 from bidsapp.group.design import design_study
 from bidsapp.group.export import EXPORT_FOLDER
-from bidsapp.group.inclusion import include
+from bidsapp.group.inclusion import include, read_holdings
 from bidsapp.group.model_choice import models_for, table_columns, with_contrasts
 from bidsapp.group.new_cohort import application_notes, cohort_for
 from bidsapp.group.outputs import Outputs, publish
 from bidsapp.group.people import Inclusion
 from bidsapp.group.pipelines import DEFAULT_PERMUTATIONS, PipelineOptions
 from bidsapp.group.predict import apply_model, refuse_training_options
+from bidsapp.group.quality import write_quality
 from bidsapp.group.rescans import remember_people
 from bidsapp.group.saved_model import SavedModel, load_model
 from bidsapp.group.summary import summarise_all
-from bidsapp.io.records import check_output_dir
-from bidsapp.io.results import REPORT, ResultFolder, result_folder
-from bidsapp.reports.methods import describe_application, describe_study, preparation_notes
+from bidsapp.io.records import check_output_dir, upstream_of
+from bidsapp.io.results import QUALITY_PAGE, REPORT, ResultFolder, locked_folder, result_folder
+from bidsapp.phenotypes.excluded import BY_THE_USER
+from bidsapp.reports.methods import Screening, describe_application, describe_study, preparation_notes
 from bidsapp.settings import GroupSettings
 
 log = logging.getLogger("elmwave")
@@ -36,7 +38,21 @@ def run(settings: GroupSettings) -> Path:
     """Returns the report's path."""
     PipelineOptions.of(settings)  # a misspelt option is refused before anything is read
     check_output_dir(settings.output_dir, [settings.bids_dir])
+    if (
+        settings.exclude
+        and settings.exclude.resolve() == (settings.output_dir / "group" / settings.name / "qc.tsv").resolve()
+    ):
+        raise UsageError(f"This run would rewrite {settings.exclude}. Copy it, and give the copy to --exclude.")
+    if settings.qc_only:
+        return _check_quality(settings)
     return _apply(settings, settings.model) if settings.model else _train(settings)
+
+
+def _check_quality(settings: GroupSettings) -> Path:
+    holdings = read_holdings(settings)
+    with locked_folder(settings.output_dir, settings.name) as folder:
+        write_quality(folder, holdings.results, holdings.phenotypes, settings)
+    return folder / QUALITY_PAGE
 
 
 def _train(settings: GroupSettings) -> Path:
@@ -54,9 +70,10 @@ def _train(settings: GroupSettings) -> Path:
             training = {own.contrast.name: remember_people(inclusion.people, study, own) for own in study.analyses}
             saved = SavedModel(models, inclusion.is_simulated, training)
             notes += preparation_notes(study, summaries)
-            methods = describe_study(study, summaries, inclusion.conversion)
+            methods = describe_study(study, summaries, _screening(inclusion, settings))
             outputs = Outputs(summaries, methods, notes, covariates, inclusion, study.cohort, people, saved)
             publish(folder, outputs, settings)
+        write_quality(folder.final, inclusion.results, inclusion.phenotypes, settings)
     return folder.final / REPORT
 
 
@@ -78,11 +95,22 @@ def _apply(settings: GroupSettings, model_dir: Path) -> Path:
             summaries = [apply_model(model, new, permutations, settings.random_seed) for model in saved.contrasts]
             notes = [*stand_ins, *application_notes(saved, new)]
             methods = describe_application(
-                saved.contrasts, new.cohort, summaries, " ".join(new.claims), inclusion.conversion
+                saved.contrasts, new.cohort, summaries, " ".join(new.claims), _screening(new.inclusion, settings)
             )
             outputs = Outputs(summaries, methods, notes, new.covariates, new.inclusion, new.cohort, new.people)
             publish(folder, outputs, settings)
+        write_quality(folder.final, inclusion.results, inclusion.phenotypes, settings)
     return folder.final / REPORT
+
+
+def _screening(inclusion: Inclusion, settings: GroupSettings) -> Screening:
+    limits: dict[str, float] = {}
+    for person in inclusion.people:
+        for scan in person.scans.values():
+            limits |= scan.record.request.get("quality", {})
+    by_user = {exclusion.person for exclusion in inclusion.exclusions if BY_THE_USER in exclusion.reason}
+    upstream = upstream_of(settings.output_dir)
+    return Screening(upstream, limits, inclusion.n_listed, len(inclusion.people), len(by_user), inclusion.conversion)
 
 
 def _log_covariates(covariates: pd.DataFrame, inclusion: Inclusion) -> None:

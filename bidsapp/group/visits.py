@@ -1,72 +1,18 @@
 """One person's row: their earliest usable visit, with its label and the scans that belong with it."""
 
 import math
-from contextlib import suppress
-from dataclasses import dataclass, field
-from pathlib import Path
 
-from bidsapp.errors import DataError, listed
+from bidsapp.errors import listed
 from bidsapp.group.people import Participant, StoredScan
-from bidsapp.io import records
-from bidsapp.phenotypes.covariates import DECLARED
-from bidsapp.phenotypes.tables import Phenotypes, Visit
+from bidsapp.group.stored import StoredResults
 from bidsapp.phenotypes.targets import Exclusion, LabelledVisit, Target
-from bidsapp.registry import FMRI, FREESURFER, GREY_MATTER, MODALITIES, Modality
-from bidsapp.settings import Quality
+from bidsapp.registry import FREESURFER, GREY_MATTER, MODALITIES, Modality
 
 _SESSIONWISE = (
     "Run fMRIPrep with --subject-anatomical-reference sessionwise (25.2 or later), or once for each visit. "
     "With CAT12 or T1Prep, use the cross-sectional maps."
 )
 _ANATOMY_IN_WORDS = {GREY_MATTER: "The grey-matter map", FREESURFER: "FreeSurfer's subject"}
-_BY_DATATYPE = {modality.datatype: modality for modality in MODALITIES}
-
-
-@dataclass
-class StoredResults:
-    """All that the participant level stored for one person, and their rows of the tables of measures."""
-
-    sessions: list[str] = field(default_factory=list)
-    usable: list[tuple[Modality, StoredScan]] = field(default_factory=list)
-    unusable: dict[Modality, str] = field(default_factory=dict)  # why the first such scan is
-    failed: dict[str, str] = field(default_factory=dict)  # by session: why a scan could not be processed
-    fingerprints: list[str] = field(default_factory=list)
-
-
-def read_results(output_dir: Path, label: str, phenotypes: Phenotypes, max_mean_fd: float) -> StoredResults:
-    """`max_mean_fd` (mm) applies to series whose motion only the tables give."""
-    results = StoredResults()
-    for key in records.stored_scans(output_dir, label):
-        modality = _BY_DATATYPE[key.datatype]
-        folder = key.folder(output_dir)
-        scan = StoredScan(folder, key.session, records.read_record(folder))
-        results.sessions.append(key.session)
-        results.fingerprints += scan.record.fingerprints
-        if not scan.record.features:
-            reason = " ".join(scan.record.exclusions)
-            results.unusable.setdefault(modality, reason)
-            if scan.record.failed and key.session:
-                results.failed[key.session] = reason
-        elif modality == FMRI and (reason := _motion_in_table(label, scan, phenotypes, max_mean_fd)):
-            results.unusable.setdefault(modality, reason)
-        else:
-            results.usable.append((modality, scan))
-    return results
-
-
-def _motion_in_table(label: str, scan: StoredScan, phenotypes: Phenotypes, limit: float) -> str:
-    """Why a series that came without its motion is over the limit by the table's; empty if it is not."""
-    if "motion" in scan.record.measures:
-        return ""
-    motion = DECLARED["motion"]
-    if limit == Quality().max_mean_fd:  # unless --config sets it here, that of the participant level holds
-        limit = scan.record.request.get("quality", {}).get("max_mean_fd", limit)
-    with suppress(DataError):  # a slip in the column is reported with the covariates
-        cell = phenotypes.cell(Visit(label, scan.session), motion.name, motion.columns)
-        if cell and limit < cell.number() <= motion.valid[1]:
-            found = f"{cell.heading} is {cell.text} mm in {cell.table.path.name}"
-            return f"Too much motion: {found}, and the limit {limit:g} mm."
-    return ""
 
 
 def choose_visit(results: StoredResults, target: Target) -> tuple[Participant, list[Exclusion]]:
@@ -91,7 +37,7 @@ def choose_visit(results: StoredResults, target: Target) -> tuple[Participant, l
             else:
                 scans.setdefault(modality, scan)
     person = Participant(
-        target.person, visit.session, visit.label, scans, tuple(results.fingerprints), visit.nearby, visit.details
+        target.person, visit.session, visit.label, scans, results.fingerprints, visit.nearby, visit.details
     )
     return person, [Exclusion(target.person, why, modality) for modality, why in lacks.items() if modality not in scans]
 

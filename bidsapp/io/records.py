@@ -27,7 +27,7 @@ FORMAT_VERSION = 2
 RERUN = "Run the participant level again for this person."
 UNREACHABLE = "unreachable"  # in a request, in place of an input's size and time
 ATLAS_FOLDER = "sourcedata/atlases"
-RECORD, SECTION = ".record.json", ".section.html"
+RECORD, SECTION, THUMBNAIL = ".record.json", ".section.html", ".thumbnail.jpg"
 SET_ASIDE = ".set-aside"  # in a visit's folder: why its result is kept but not used
 ABSENT, UNFINISHED = ".absent", ".unfinished"  # in a person's folder
 
@@ -115,17 +115,21 @@ def _is_part_of_input(output_dir: Path, input_dir: Path) -> bool:
     return not below or below[0].startswith("sub-")
 
 
-def start_dataset(output_dir: Path, source_dir: Path, feature_suffixes: Iterable[str]) -> None:
-    """Write the output's dataset_description.json, and a .bidsignore for the tables that BIDS has no names for."""
+def start_dataset(output_dir: Path, source_dir: Path, upstream: str, feature_suffixes: Iterable[str]) -> None:
+    """Write the output's dataset_description.json, and a .bidsignore for the tables that BIDS has no names for.
+
+    `upstream` is the name and version of the tool that wrote the input, if it says.
+    """
     description = {
         "Name": "elmwave features",
         "BIDSVersion": "1.10.0",
         "DatasetType": "derivative",
         "GeneratedBy": [{"Name": "elmwave", "Version": __version__}],
         "DatasetLinks": {"source": source_dir.absolute().as_uri()},
+        "SourceDatasets": [{"URL": source_dir.absolute().as_uri(), "Version": upstream}],
     }
     write_if_changed(output_dir / DESCRIPTION, json_bytes(description))
-    suffixes = dict.fromkeys(["timeseries", *feature_suffixes, "coverage"])
+    suffixes = dict.fromkeys(["timeseries", *feature_suffixes, "coverage", "excluded"])
     ignored = ["*.html", "group", FREESURFER.datatype, *(f"*_{suffix}.*" for suffix in suffixes)]
     write_if_changed(output_dir / ".bidsignore", "".join(f"{line}\n" for line in ignored).encode())
 
@@ -137,6 +141,15 @@ def source_of(output_dir: Path) -> Path | None:
     links = read_json(output_dir / DESCRIPTION).get("DatasetLinks")
     link = links.get("source") if isinstance(links, dict) else None
     return Path(unquote(urlparse(link).path)) if link and isinstance(link, str) else None
+
+
+def upstream_of(output_dir: Path) -> str:
+    """The tool and version that wrote the input of the last participant run; empty if that is unknown."""
+    if (output_dir / DESCRIPTION).exists():
+        match read_json(output_dir / DESCRIPTION):
+            case {"SourceDatasets": [{"Version": str(upstream)}]}:
+                return upstream
+    return ""
 
 
 def possible_scans(output_dir: Path, subject: str) -> list[ScanKey]:

@@ -16,7 +16,8 @@ from bidsapp.io.files import json_bytes, locked, read_json, write_file, writing
 from bidsapp.io.records import provenance
 from bidsapp.io.tsv import table_bytes
 
-SETTINGS, REPORT = "settings.json", "report.html"
+SETTINGS, REPORT, QUALITY_PAGE = "settings.json", "report.html", "qc.html"
+_QUALITY_FILES = {QUALITY_PAGE, "qc.tsv", "qc.json"}  # they describe the scans, so every run brings them up to date
 # Each table's description, and the columns that it has even when it has no rows.
 _PIPELINE = ["contrast", "features", "selector", "classifier"]
 _METRICS = ["accuracy", "balanced_accuracy", "sensitivity", "specificity", "f1", "auc"]
@@ -26,6 +27,7 @@ _TABLES = {
         "Each person's held-out prediction.",
         ["participant_id", "session_id", *_PIPELINE, "repeat", "fold", "label", "predicted", "score"],
     ),
+    "qc": ("Each scan's quality.", ["participant_id", "session_id", "modality", "status", "reason"]),
     "cohort": ("Each person's visit, label and covariates, as used.", ["participant_id", "session_id", "label"]),
     "calibration": ("The primary's probabilities of the first class, against its observed share.", ["contrast"]),
     "learning_curve": ("The primary, trained on parts of each training fold.", ["contrast"]),
@@ -133,13 +135,21 @@ class ResultFolder:
 
 
 @contextmanager
+def locked_folder(output_dir: Path, name: str) -> Iterator[Path]:
+    """The folder group/`name`, whatever it holds."""
+    group = output_dir.absolute() / "group"
+    with locked(group / f".{name}.lock"):
+        ResultFolder(group / name, group, "").settle()
+        yield group / name
+
+
+@contextmanager
 def result_folder(output_dir: Path, name: str, digest: str, *, overwrite: bool) -> Iterator[ResultFolder]:
     """The folder group/`name`, locked. Another result in it is refused unless it may be overwritten."""
-    group = output_dir.absolute() / "group"
-    folder = ResultFolder(group / name, group / f".{name}.work" / digest, digest)
-    with locked(group / f".{name}.lock"):
-        folder.settle()
-        if any(folder.final.glob("*")) and not overwrite and not folder.is_up_to_date():
+    with locked_folder(output_dir, name) as final:
+        folder = ResultFolder(final, final.with_name(f".{name}.work") / digest, digest)
+        holds_a_result = any(path.name not in _QUALITY_FILES for path in folder.final.glob("*"))
+        if holds_a_result and not overwrite and not folder.is_up_to_date():
             raise WriteError(
                 f"{folder.final} holds a result from other settings or data. Keep both by giving this one "
                 "another --name, or replace it with --overwrite."

@@ -1,5 +1,6 @@
 """fMRI: one visit's runs become one pooled series in each atlas."""
 
+import math
 from dataclasses import asdict
 from typing import Any
 
@@ -40,7 +41,9 @@ class BoldLoader(Loader):
         self.settings = settings.bold
 
     def request(self, files: ScanFiles) -> dict[str, Any]:
-        return {"quality": asdict(self.settings.quality), **files.source.reader.request(self.settings)}
+        limits = {name: limit for name, limit in asdict(self.settings.quality).items() if "_map_" not in name}
+        excluded = {"excluded runs": files.excluded_runs} if files.excluded_runs else {}
+        return {"quality": limits, **excluded, **files.source.reader.request(self.settings)}
 
     def load(self, files: ScanFiles, figures: list[Figure]) -> Loaded:
         loaded = Loaded()
@@ -51,7 +54,11 @@ class BoldLoader(Loader):
                 used += _add_atlas(runs, files.source, self.settings.quality, loaded)
         except (MissingInputError, DataError) as error:
             return Loaded(exclusions=loaded.exclusions, error=error)
-        loaded.measures = _motion_measures(used)
+        # A run counts once, however many atlases it is in. Where none is usable, the measures show why.
+        qualities = list({series.run.name: series.quality for series in used}.values())
+        loaded.measures = _measures(qualities or [figure["quality"] for figure in figures if "quality" in figure])
+        if used:
+            loaded.measures["regions_missing"] = float(max(series.missing.mean() for series in used))
         loaded.fingerprints = [_fingerprint(series) for series in used]
         return loaded
 
@@ -60,6 +67,9 @@ class BoldLoader(Loader):
         by_atlas: dict[str, list[Series]] = {}
         damage = []
         for run in files.runs:
+            if run.name in files.excluded_runs:
+                loaded.exclusions.append(ScanExclusion(files.excluded_runs[run.name], (run.name,)))
+                continue
             figure: Figure = {"kind": "run", "name": run.name}
             figures.append(figure)
             try:
@@ -143,17 +153,21 @@ def _pool(runs: list[Series]) -> CleanScan:
     )
 
 
-def _motion_measures(used: list[Series]) -> dict[str, float]:
-    """Mean framewise displacement in mm over all volumes. A run counts once, however many atlases it is in."""
-    qualities = {series.run.name: series.quality for series in used}.values()
-    known = [quality for quality in qualities if "MeanFramewiseDisplacement" in quality]
+def _measures(qualities: list[dict[str, Any]]) -> dict[str, float]:
+    """The visit's, from each run's sidecar. Motion is mean framewise displacement in mm over all volumes."""
     measures = {}
-    if known:
+    if known := [quality for quality in qualities if "MeanFramewiseDisplacement" in quality]:
         total = sum(quality["MeanFramewiseDisplacement"] * quality["Volumes"] for quality in known)
         measures["motion"] = total / sum(quality["Volumes"] for quality in known)
     if any("MeanFramewiseDisplacementWithBreathing" in quality for quality in qualities):
         measures["breathing_filtered"] = True
-    return measures
+    if n_steady := sum(quality["Volumes"] - quality.get("DummyVolumes", 0) for quality in qualities):
+        measures["volumes_kept"] = sum(quality["KeptVolumes"] for quality in qualities)
+        measures["volumes_lost"] = 1 - measures["volumes_kept"] / n_steady
+    for name, worst in (("Shift", max), ("Coupling", min)):
+        if values := [quality[name] for quality in qualities if name in quality]:
+            measures[name.lower()] = worst(values)
+    return {name: value for name, value in measures.items() if math.isfinite(value)}
 
 
 def _fingerprint(series: Series) -> str:

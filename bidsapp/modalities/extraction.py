@@ -12,15 +12,17 @@ from bidsapp.atlases.library import load_atlas
 from bidsapp.errors import Excluded
 from bidsapp.features.connectome import has_signal
 from bidsapp.io.images import Image, read_volume
+from bidsapp.modalities.alignment import shift_of_bold
 from bidsapp.modalities.denoising import Band, degrees_of_freedom, denoise, global_signal_jumps
-from bidsapp.modalities.limits import Amount, Length, check_motion, check_run_length
+from bidsapp.modalities.limits import Amount, Length, check_image, check_motion, check_run_length, coupling
 from bidsapp.modalities.loader import Figure
 from bidsapp.modalities.motion import displacement_without_breathing
 from bidsapp.modalities.series import Series, filtered_motion
 from bidsapp.modalities.signals import RegionSignals, region_means
 from bidsapp.readers.confounds import BoldImage, Confounds
 from bidsapp.readers.runs import Run, task_kind
-from bidsapp.reports import pictures
+from bidsapp.registry import SPACES
+from bidsapp.reports import pictures, sections
 from bidsapp.settings import BoldSettings
 
 
@@ -43,6 +45,17 @@ def from_bold(run: Run, bold: BoldImage, settings: BoldSettings, figure: Figure)
     mask = _brain_mask(run, grid)
     extracted, example = extract(bold.image, mask, atlases, space, keep, settings.smoothing_fwhm)
 
+    largest = int(np.argmax([len(atlas.regions) for atlas in atlases]))
+    unclean = extracted[largest].series[keep]
+    figure |= {"atlas": atlases[largest].name, "before": pictures.carpet(unclean, keep)}
+    shift = None
+    if space in SPACES and mask.any():  # no other template is at hand
+        shift = shift_of_bold(example, mask, grid, space)
+        figure |= sections.of_bold(example, grid, space)
+    raw_coupling = coupling(unclean[:, has_signal(unclean)])
+    quality |= {name: value for name, value in (("Shift", shift), ("Coupling", raw_coupling)) if value is not None}
+    check_image(shift, raw_coupling, settings.quality)
+
     results = []
     for atlas, (raw, coverage) in zip(atlases, extracted):
         usable = has_signal(raw[keep]) & (coverage >= settings.quality.min_coverage)
@@ -51,12 +64,9 @@ def from_bold(run: Run, bold: BoldImage, settings: BoldSettings, figure: Figure)
         made_with = _made_with(run, bold.confounds, atlas, settings)
         results.append(Series(run, atlas.name, atlas.regions, clean, coverage, made_with, quality, length))
 
-    largest = int(np.argmax([len(atlas.regions) for atlas in atlases]))
     shown = atlases[largest]
     labels = shown.paint(np.arange(len(shown.regions)) + 1, grid, space)
     figure |= {
-        "atlas": shown.name,
-        "before": pictures.carpet(extracted[largest].series[keep], keep),
         "after": pictures.carpet(results[largest].values, keep),
         "placement": pictures.brain_slices(example, grid, labels * mask),
         "coverage": sorted(zip(extracted[largest].coverage.tolist(), shown.regions)),

@@ -38,11 +38,15 @@ class FreeSurferLoader(Loader):
         smallest, largest = DECLARED["head_size"].valid
         if smallest < aseg.intracranial_volume < largest:  # eTIV comes from a registration that can fail on its own
             measures = as_measures({HeadSizeSource.FREESURFER: aseg.intracranial_volume})
+        left, right = (aseg.volumes[name] for name in _HIPPOCAMPI)
+        measures["hippocampal_asymmetry"] = 2 * abs(left - right) / (left + right)
+        if aseg.surface_holes is not None:
+            measures["surface_holes"] = aseg.surface_holes
         figures.append(
             {
                 "kind": "freesurfer",
                 "software": aseg.software,
-                "hippocampi": [aseg.volumes[name] for name in _HIPPOCAMPI],
+                "hippocampi": [left, right],
                 "thickness": np.nanmean(list(thickness.values())) if thickness else None,
             }
         )

@@ -1,6 +1,6 @@
 """Grey matter: one map becomes native volume on the common grid, adjusted for head size."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -16,12 +16,13 @@ from bidsapp.features.family import GreyMatter, Parcellation
 from bidsapp.io.head_sizes import NOT_FROM_TISSUES, REFERENCE_HEAD_ML, Estimates, HeadSizeSource, as_measures
 from bidsapp.io.images import read_volume
 from bidsapp.modalities import tissue
+from bidsapp.modalities.alignment import fit_of_map
 from bidsapp.modalities.loader import CleanScan, Figure, InAtlas, Loaded, Loader, ScanExclusion, ScanFiles, fingerprint
 from bidsapp.phenotypes.covariates import DECLARED
 from bidsapp.readers import volumes
 from bidsapp.readers.anatomy import GreyMatterMap
 from bidsapp.registry import MOMENT_ATLAS, SPACES
-from bidsapp.reports import pictures
+from bidsapp.reports import sections
 from bidsapp.settings import ParticipantSettings
 
 _TEMPLATE_HEAD_ML = 1827.0  # the brain mask of MNI152NLin6Asym
@@ -47,41 +48,50 @@ class GreyMatterLoader(Loader):
     def __init__(self, settings: ParticipantSettings) -> None:
         self.gm_kind = settings.gm_kind or "modulated"
         self.space = settings.space
+        self.limits = settings.config.quality
         self.atlas_files = [choice for choice in settings.atlas if is_file(choice)]
 
     def request(self, files: ScanFiles) -> dict[str, Any]:
         assert files.grey_matter is not None
-        request = {"gm_kind": self.gm_kind, "space": files.grey_matter.space, "visits": files.grey_matter.visits}
+        request: dict[str, Any] = {
+            "gm_kind": self.gm_kind,
+            "space": files.grey_matter.space,
+            "visits": files.grey_matter.visits,
+        }
+        request["quality"] = {name: limit for name, limit in asdict(self.limits).items() if "_map_" in name}
         if self.atlas_files:
             return request | {"atlas": sorted(map(atlas_identity, self.atlas_files))}
         return request
 
     def load(self, files: ScanFiles, figures: list[Figure]) -> Loaded:
         assert files.grey_matter is not None
+        measures: dict[str, float] = {}
         try:
-            return self._load(files.grey_matter, files.key.stem, figures)
+            return self._load(files.grey_matter, files.key.stem, figures, measures)
         except Excluded as reason:
-            return Loaded(exclusions=[ScanExclusion(str(reason))])
+            return Loaded(exclusions=[ScanExclusion(str(reason))], measures=measures)
 
-    def _load(self, found: GreyMatterMap, stem: str, figures: list[Figure]) -> Loaded:
+    def _load(self, found: GreyMatterMap, stem: str, figures: list[Figure], measures: dict[str, float]) -> Loaded:
+        """Fills `figures` and `measures` as it goes, so that a map that fails has them too."""
         needs_jacobian = found.tool == "fMRIPrep" and self.gm_kind != "unmodulated"
         values, grid = read_volume(found.path)
         found = _with_true_template(found, grid, self.space)
         target = common_grid_in(found.space)
         grey = _averaged(values, grid, target)
-        figure: Figure = {"kind": "grey", "name": found.path.name, "map": pictures.brain_slices(grey, COMMON_GRID)}
+        figure: Figure = {"kind": "grey", "name": found.path.name, **sections.of_grey_matter(grey)}
         figures.append(figure)
 
         tissue.check_values(values, modulated=found.modulation != "none")
         total = float(values.sum(dtype=float)) * _millilitres(grid) / _millilitres(target)
         tissue.check_anatomy(grey, total, *tissue_priors(), _near_brain())
+        fit = fit_of_map(grey)
+        measures |= {"shift": fit.shift, "likeness": float(np.nan_to_num(fit.likeness)), "missing_ml": fit.missing}
+        tissue.check_fit(fit, self.limits)
 
         native = _native_map(found, grey, total, target, needs_jacobian)
-        measures = _measures(native)
+        measures |= _measures(native)
         head_scale = REFERENCE_HEAD_ML / measures.get("head_size", REFERENCE_HEAD_ML)
         adjusted = native.values * head_scale
-        figure["map"] = pictures.brain_slices(adjusted, COMMON_GRID)
-        figure["placement"] = pictures.brain_slices(adjusted, COMMON_GRID, aal_on_common_grid())
         figure["modulated"] = native.is_modulated
 
         users_atlases = []

@@ -1,14 +1,19 @@
-"""How much data a run and a visit must have, and how little motion."""
+"""How much data a run and a visit must have, how little motion, and how much signal."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
+from bidsapp.arrays import Array
 from bidsapp.errors import Excluded
 from bidsapp.settings import Quality
 
 # Below these, a run's correlations are so noisy that it spoils the runs it is pooled with.
 _FEWEST_DEGREES_OF_FREEDOM = 5
 _FEWEST_ROWS = 10
+_FEWEST_FOR_COUPLING = 20  # regions; among fewer, noise can pass for signal
+_MEDIAN_OF_HALF_NORMAL = 0.6745
 
 
 @dataclass(frozen=True)
@@ -86,4 +91,29 @@ def check_motion(mean_displacement: float, limits: Quality, caveat: str = "") ->
         raise Excluded(
             f"Too much motion: mean framewise displacement is {mean_displacement:.2f} mm, "
             f"and the limit {limits.max_mean_fd:g} mm.{caveat}"
+        )
+
+
+def coupling(series: Array) -> float | None:
+    """The median correlation of volumes × regions, over what white noise of that length has; None for few regions.
+
+    A brain's regions rise and fall together, so it is 2 or more. The median is not moved by regions that overlap.
+    """
+    if series.shape[1] < _FEWEST_FOR_COUPLING:
+        return None
+    correlations = np.corrcoef(series.T)[np.triu_indices(series.shape[1], 1)]
+    return float(np.median(np.abs(correlations)) * np.sqrt(len(series) - 1) / _MEDIAN_OF_HALF_NORMAL)
+
+
+def check_image(shift: float | None, raw_coupling: float | None, limits: Quality) -> None:
+    """Raises `Excluded` for a BOLD image that is off the template by `shift` mm, or is noise. None is unknown."""
+    if raw_coupling is not None and raw_coupling < limits.min_coupling:
+        raise Excluded(
+            f"The image is noise: its regions correlate {raw_coupling:.2f} times as much as white noise does, and "
+            f"{limits.min_coupling:g} is needed. Check the file."
+        )
+    if shift is not None and shift > limits.max_bold_shift:
+        raise Excluded(
+            f"The image lies {shift:.0f} mm off the template, and the limit is {limits.max_bold_shift:g} mm. "
+            "Check the registration in fMRIPrep's report."
         )

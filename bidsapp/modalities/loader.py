@@ -1,7 +1,7 @@
 """What a modality's loader gets and gives. The participant level knows a modality only through this."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,7 @@ class ScanFiles:
     runs: tuple[Run, ...] = ()
     grey_matter: GreyMatterMap | None = None
     freesurfer: FreeSurferSubject | None = None
+    excluded_runs: Mapping[str, str] = field(default_factory=dict)  # by name, each with the user's reason
 
     @property
     def inputs(self) -> list[Path]:

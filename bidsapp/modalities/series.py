@@ -7,7 +7,7 @@ import numpy as np
 
 from bidsapp.arrays import Array
 from bidsapp.features.connectome import has_signal
-from bidsapp.modalities.limits import Amount, Length, check_motion, check_run_length
+from bidsapp.modalities.limits import Amount, Length, check_motion, check_run_length, coupling
 from bidsapp.modalities.loader import Figure
 from bidsapp.modalities.motion import LONGEST_FILTERED_TR, displacement_without_breathing
 from bidsapp.readers.ready_made import ReadyMade
@@ -62,6 +62,10 @@ def from_table(run: Run, table: ReadyMade, limits: Quality, figure: Figure) -> S
         check_motion(motion["MeanFramewiseDisplacement"], limits, caveat)
     kept = table.values[table.keep]
     values = np.where(has_signal(kept), kept, np.nan)
+    # Denoising by another tool can leave little coupling, so here it only gets a run looked at.
+    if (own_coupling := coupling(kept[:, has_signal(kept)])) is not None:
+        quality["Coupling"] = own_coupling
+    figure["thumbnail"] = pictures.connectome_thumbnail(values)
     figure["after"] = pictures.carpet(values, table.keep)
     made_with = {
         "Task": task_kind(run.file.get("task")),

@@ -5,6 +5,8 @@ from scipy import ndimage
 
 from bidsapp.arrays import Array
 from bidsapp.errors import Excluded
+from bidsapp.modalities.alignment import MapFit
+from bidsapp.settings import Quality
 
 _CORE = 0.7  # prior probability above which a voxel is surely of that tissue
 _LEAST_IN_CORE = 0.25
@@ -44,6 +46,25 @@ def check_anatomy(grey: Array, total: float, grey_prior: Array, white_prior: Arr
         raise Excluded(
             f"The grey-matter map averages {in_grey:.2f} in the template's grey matter and {in_white:.2f} in its "
             "white matter, so it shows another tissue. Check whether the tissue maps are swapped."
+        )
+
+
+def check_fit(fit: MapFit, limits: Quality) -> None:
+    """Raises `Excluded` for a map that is moved, misshapen, or lacks a part."""
+    if fit.shift > limits.max_map_shift:
+        raise Excluded(
+            f"The grey-matter map lies {fit.shift:.0f} mm off the template, and the limit is "
+            f"{limits.max_map_shift:g} mm. Check the registration and the image's header."
+        )
+    if fit.missing > limits.max_map_missing:
+        raise Excluded(
+            f"The grey-matter map lacks a part of the brain: {fit.missing:.0f} mL are empty, and the limit is "
+            f"{limits.max_map_missing:g} mL. Check the brain mask, the field of view and for a lesion."
+        )
+    if not fit.likeness >= limits.min_map_likeness:
+        raise Excluded(
+            f"The grey-matter map does not follow the template's folds: they correlate at {fit.likeness:.2f}, and "
+            f"{limits.min_map_likeness:g} is needed. The registration or the segmentation has failed."
         )
 
 

@@ -2,16 +2,19 @@
 
 import json
 import os
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
-from bidsapp.errors import ElmwaveError, Excluded
+from bidsapp.errors import DataError, ElmwaveError, Excluded, listed
 from bidsapp.features.family import FeatureFamily, FeatureSettings, families_of
 from bidsapp.io.records import UNREACHABLE
 from bidsapp.modalities.loader import Loader, ScanFiles
-from bidsapp.registry import FIRST_FAMILIES, MODALITIES
+from bidsapp.phenotypes.excluded import Entry
+from bidsapp.registry import FIRST_FAMILIES, FMRI, MODALITIES
 from bidsapp.settings import ParticipantSettings, ScanChoice
 
 
@@ -36,6 +39,26 @@ class Person:
     label: str
     jobs: tuple[ScanJob, ...]
     simulated: bool
+    excluded: tuple[Entry, ...] = ()  # what --exclude says of them, now or in an earlier run
+
+    def excluding(self, entries: Sequence[Entry], new: Sequence[Entry]) -> "Person":
+        """With the runs that `entries` name marked in their jobs. A `new` one that names none is refused."""
+        jobs = []
+        matched = set()
+        for job in self.jobs:
+            reasons = {}
+            for entry, run in product(entries, job.runs):
+                if entry.covers(FMRI.name, [job.key.session]) and entry.names_run(run.name):
+                    reasons[run.name] = entry.in_words
+                    matched.add(entry)
+            jobs.append(replace(job, excluded_runs=reasons))
+        for entry in entries:
+            runs = {run.name for job in jobs if entry.covers(FMRI.name, [job.key.session]) for run in job.runs}
+            if entry.run and runs and entry not in matched and entry in new:
+                raise DataError(
+                    f"{entry.where}: sub-{self.label} has no run '{entry.run}'. There are {listed(sorted(runs))}."
+                )
+        return replace(self, jobs=tuple(jobs), excluded=tuple(entries))
 
 
 @dataclass(frozen=True)

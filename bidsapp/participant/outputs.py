@@ -8,7 +8,7 @@ from bidsapp.errors import Excluded, WriteError, is_out_of_memory
 from bidsapp.features.family import FeatureFamily, FeatureTable, Layout, block_name
 from bidsapp.io.files import json_bytes
 from bidsapp.io.images import nifti_bytes
-from bidsapp.io.records import Record, provenance
+from bidsapp.io.records import THUMBNAIL, Record, provenance
 from bidsapp.io.tsv import matrix_bytes
 from bidsapp.modalities.loader import CleanScan, Figure, Loaded, ScanExclusion, Table
 from bidsapp.participant.jobs import Recipe, ScanJob
@@ -76,6 +76,8 @@ def compute_outputs(job: ScanJob, recipe: Recipe) -> Outputs:
         outputs = blank()
         outputs.record.exclusions = exclusions
         outputs.fail(error)
+    if thumbnails := [figure["thumbnail"] for figure in figures if "thumbnail" in figure]:
+        outputs.files[THUMBNAIL] = thumbnails[0]
     return outputs
 
 

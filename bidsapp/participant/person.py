@@ -1,13 +1,14 @@
 """Bringing one person's stored results and report up to date. This is what a worker process does."""
 
 import traceback
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from bidsapp.errors import ElmwaveError, MissingInputError, OutOfMemory, is_out_of_memory
 from bidsapp.io import records, storage
 from bidsapp.io.files import locked, write_if_changed
-from bidsapp.io.records import ABSENT, ScanKey
+from bidsapp.io.records import ABSENT, DamagedRecord, ScanKey
 from bidsapp.participant.freshness import NEW, has_result, loses_inputs, work_for
 from bidsapp.participant.jobs import Person, Workspace
 from bidsapp.participant.outputs import Outputs, compute_outputs
@@ -104,8 +105,13 @@ def _archive_result(key: ScanKey, output_dir: Path, outcome: Outcome) -> None:
 
 
 def _write_report(person: Person, output_dir: Path) -> None:
-    sections = [records.read_section(key.folder(output_dir)) for key in records.stored_scans(output_dir, person.label)]
-    write_if_changed(output_dir / f"sub-{person.label}.html", person_page(person.label, sections, person.simulated))
+    folders = {key: key.folder(output_dir) for key in records.stored_scans(output_dir, person.label)}
+    stored = {}
+    for key, folder in folders.items():
+        with suppress(DamagedRecord):  # that of another session, which this run was not asked to mend
+            stored[key] = records.read_record(folder)
+    page = person_page(person.label, stored, list(map(records.read_section, folders.values())), person.simulated)
+    write_if_changed(output_dir / f"sub-{person.label}.html", page)
 
 
 def _as_message(error: Exception, label: str) -> ElmwaveError:

@@ -14,6 +14,7 @@ from bidsapp.io.records import stored_scans
 from bidsapp.participant.finder import JobFinder
 from bidsapp.participant.freshness import has_result, is_out_of_reach
 from bidsapp.participant.jobs import Person, ScanJob
+from bidsapp.phenotypes.excluded import entries_of, read_entries
 from bidsapp.readers.anatomy import GreyMatterMap
 from bidsapp.readers.freesurfer import FreeSurferReader, SubjectsDir, find_subjects_dir, named_subjects_dir
 from bidsapp.readers.inventory import what_is_there
@@ -40,6 +41,7 @@ class Plan(NamedTuple):
     """Who is to be processed, and who has gone."""
 
     root: Path  # the input folder
+    upstream: str  # the name and version of the tool that wrote it
     people: list[Person]
     absent: list[str]  # the labels of those who have results, and are no longer in the input
 
@@ -68,7 +70,12 @@ def make_plan(settings: ParticipantSettings) -> Plan:
         others = [finder.person(label, []) for label in sorted(consulted - set(labels))]
         if _reason_to_stop(people + others, source, settings):
             raise refusal
-    return Plan(source.root, people, absent)
+    given = []
+    if settings.exclude:
+        everyone = {*labels_in(source.root, "sub"), *labels_in(settings.bids_dir, "sub"), *outside_bids, *labels}
+        given = read_entries(settings.exclude, everyone, refuse_unknown=not settings.participant_label)
+    people = [person.excluding(entries_of(person.label, given, settings.output_dir), given) for person in people]
+    return Plan(source.root, f"{source.tool} {source.version}".strip(), people, absent)
 
 
 class _Input(NamedTuple):

@@ -14,6 +14,7 @@ from bidsapp.participant.freshness import is_pending
 from bidsapp.participant.jobs import Person, Workspace
 from bidsapp.participant.person import process_person
 from bidsapp.participant.plan import Plan, keep_atlases, make_plan, with_filtered_sessions
+from bidsapp.phenotypes.excluded import keep_entries
 from bidsapp.registry import MODALITIES
 from bidsapp.settings import ParticipantSettings
 from bidsapp.workers import run_all
@@ -37,8 +38,12 @@ def run(settings: ParticipantSettings) -> None:
     n_people = len(plan.people)
     log.info("Reading %d %s from %s", n_people, "person" if n_people == 1 else "people", plan.root)
     families = [family for modality in MODALITIES for family in families_of(modality)]
-    records.start_dataset(output_dir, plan.root, [family.suffix.rpartition("_")[2] for family in families])
+    records.start_dataset(
+        output_dir, plan.root, plan.upstream, [family.suffix.rpartition("_")[2] for family in families]
+    )
     _mark_unfinished(plan.people, workspace)
+    for person in plan.people:
+        keep_entries(person.label, person.excluded, output_dir)
     _set_aside_the_absent(plan.absent, output_dir)
     keep_atlases(plan, settings.atlas, output_dir)
     errors = _process_everyone(plan.people, workspace, settings.nprocs)

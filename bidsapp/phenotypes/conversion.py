@@ -43,15 +43,15 @@ class Conversion:
     def parse(cls, text: str, horizon: float | None, diagnoses: Diagnoses) -> "Conversion":
         """From `MCI:AD`, `EMCI+LMCI:AD` or `MCI=0.5:AD=1+2`."""
         names, members = parse_contrast(text, diagnoses.vocabulary, diagnoses.spelling, "--conversion")
-        stages = [stage_of(labels[0]) for labels in members]
-        if len(names) != 2 or (stages[0] or 0) > (math.inf if stages[1] is None else stages[1]):
+        stages = [stage for labels in members if (stage := stage_of(labels[0])) is not None]
+        if len(names) != 2 or stages != sorted(stages):
             raise UsageError(f"--conversion {text} must name two diagnoses, the earlier first, as in MCI:AD or HC:MCI.")
         for name, labels in zip(names, members):
             if diagnoses.vocabulary.isdisjoint(labels):
                 found = listed(sorted(map(diagnoses.spelling, diagnoses.vocabulary)))
                 raise DataError(
                     f"--conversion {text}: no visit has the diagnosis {name}, so there are no converters. The tables "
-                    f"have {found}. Name two of those, or join some, as in EMCI+LMCI:AD."
+                    f"have {found}. Name two of those, or join some with a plus sign."
                 )
         return cls(names, members[0], members[1], horizon or DEFAULT_HORIZON)
 
@@ -89,6 +89,12 @@ class Conversion:
         last = later[-1].months if later else 0
         return Outcome(reason=f"Short follow-up: last seen at month {last:.0f}, and the horizon is {self.horizon:g}.")
 
+    def is_in_keeping(self, diagnosis: str, outcome: Outcome) -> bool:
+        """Whether a visit of unknown time, such as an unscheduled one, fits the class that the others give."""
+        if outcome.label == CONVERTER:
+            return diagnosis in self.first or self._has_converted(diagnosis)
+        return outcome.label == STABLE and diagnosis in self.first
+
     def _is_milder(self, diagnosis: str, *, or_first: bool = False) -> bool:
         stage, of_first = stage_of(diagnosis), stage_of(self.first[0])
         is_below = stage is not None and of_first is not None and stage < of_first
@@ -111,17 +117,9 @@ class ConversionTarget(DiagnosisTarget):
         self._conversion = conversion
         self.months_followed = math.nan  # known once a visit is chosen
 
-    def _origin(self, session: str) -> str:
-        """A person's only scan, if it has neither a session nor a date, is taken to be that of their first visit."""
-        if session or self.timeline.is_dated(session) or not self._diagnosed():
-            return session
-        return self.timeline.earliest(self._diagnosed(), "Add")
-
-    def _diagnosed(self) -> list[str]:
-        return [visit for visit in self.timeline.described if self._diagnoses.stated_at(self.person, visit)]
-
     def label_at(self, session: str) -> str:
-        if label := super().label_at(self._origin(session)):
+        origin = self._origin(session)
+        if label := self._label_of(self._visit_to_predict_from(origin), origin):
             return label
         # Later visits contradict a converter's own row, and only theirs. To drop them would leave the stable alone.
         return self._diagnoses.of_person(self.person) if self._is_baseline(session) else ""
@@ -137,28 +135,30 @@ class ConversionTarget(DiagnosisTarget):
 
     def _labelled(self, session: str) -> LabelledVisit | Exclusion:
         origin = self._origin(session)
-        history = []
+        history, untimed = [], {}
         for visit in self._diagnosed():
-            days = self.timeline.days_from(origin, visit)
-            if math.isnan(days):
-                return Exclusion(self.person, f"{_UNTIMED} {session or 'the scan'} to {visit}.")
-            history.append(Seen(days / DAYS_A_MONTH, self._diagnoses.stated_at(self.person, visit)))
+            months = round(self.timeline.days_from(origin, visit) / DAYS_A_MONTH, 1)
+            diagnosis = self._diagnoses.stated_at(self.person, visit)
+            if math.isnan(months):
+                untimed[visit] = diagnosis
+            else:
+                history.append(Seen(months, diagnosis))
         history.sort()
-        self.months_followed = max([0, *(seen.months for seen in history)])
         outcome = self._conversion.outcome(history)
+        for visit, diagnosis in untimed.items():
+            if not self._conversion.is_in_keeping(diagnosis, outcome):
+                return Exclusion(self.person, f"{_UNTIMED} {session or 'the scan'} to {visit}.")
+        self.months_followed = max([0, *(seen.months for seen in history)])
         if outcome.reason:
             return Exclusion(self.person, outcome.reason)
-        at_scan = super()._labelled(origin)
+        at_scan = super()._labelled(session)
         assert isinstance(at_scan, LabelledVisit)
         details = {
             "diagnosis": self._diagnoses.spelling(self.label_at(session)),
-            "months_to_conversion": round(outcome.months, 1) if outcome.label == CONVERTER else None,
-            "months_followed": round(self.months_followed, 1),
+            "months_to_conversion": outcome.months if outcome.label == CONVERTER else None,
+            "months_followed": self.months_followed,
         }
-        stands_in = () if origin == session else (origin,)
-        return LabelledVisit(
-            session, outcome.label, (*stands_in, *at_scan.nearby), (*at_scan.details, *details.items())
-        )
+        return at_scan._replace(label=outcome.label, details=(*at_scan.details, *details.items()))
 
 
 _UNTIMED = "The tables do not tell how long it is from"

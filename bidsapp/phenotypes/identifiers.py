@@ -62,6 +62,17 @@ def is_adnis(table: Table) -> bool:
     return bool(table.find("ptid", "rid") and table.find("viscode", "viscode2", "dx_bl"))
 
 
+def is_by_roster(table: Table) -> bool:
+    """Whether it names people by ADNI's roster number alone, which ends their full identifiers."""
+    return key(table.columns[table.find(*PERSON_COLUMNS)[0]]) == "rid"
+
+
+def visit_text(table: Table, row: int, column: int) -> str:
+    """A visit's label, day or date; empty if it is missing, as ADNI's -1 and -4 are."""
+    text = table.text(row, column) or ""
+    return "" if text in ("-1", "-4") and is_adnis(table) else text
+
+
 def _identifiers(table: Table) -> list[str]:
     column = table.find(*PERSON_COLUMNS)[0]
     return [_bare(table.text(row, column) or "", "sub") for row in range(len(table.rows))]
@@ -74,7 +85,7 @@ def people_of(table: Table, known: Collection[str]) -> list[str]:
     for row, label in enumerate(labels):
         if (scan := _OASIS_SCAN.fullmatch(label)) and loose(label) not in spelt_loosely:
             labels[row] = scan["person"].replace("_", "")
-    if key(table.columns[table.find(*PERSON_COLUMNS)[0]]) == "rid":  # ADNI's roster number ends its identifiers
+    if is_by_roster(table):
         matches = {label: _ADNI_PERSON.fullmatch(key(label)) for label in known}
         by_roster = {loose(match["roster"]): label for label, match in matches.items() if match}
         labels = [by_roster.get(loose(label), label) for label in labels]
@@ -93,15 +104,21 @@ def visits_of(
     If the rows `are_scans`, as in a table of measures, even a person's only row belongs to its date.
     """
     named = list(filter(table.is_filled, table.find(*VISIT_COLUMNS)))
-    if len(named) > 1:  # as ADNI's v03 beside its bl
+    scan_names = table.find("mri_id")  # OASIS-2 numbers its visits 1, 2 and its scans MR1, MR2
+    if len(named) > 1 or scan_names:  # or as ADNI's v03 beside its bl
         of_scans = set(map(loose, scanned()))
-        named.sort(key=lambda column: -sum(loose(_bare(cells[column], "ses")) in of_scans for cells in table.rows))
+        matches = {own: sum(loose(_bare(cells[own], "ses")) in of_scans for cells in table.rows) for own in named}
+        named.sort(key=lambda column: -matches[column])
+        if any(matches.values()):
+            scan_names = []
     has_several_rows = len(set(people)) < len(people)
     days = table.find(*DAY_COLUMNS)
     dates = table.find(*DATE_COLUMNS) if has_several_rows or are_scans else []
     identifiers = _identifiers(table) if table.find(*PERSON_COLUMNS) else [""] * len(people)
 
     def visit(row: int) -> str:
+        if scan := _OASIS_SCAN.fullmatch(_first_text(table, row, scan_names)):
+            return scan["visit"]
         if stated := _first_text(table, row, named):
             return _bare(stated, "ses")
         if _first_text(table, row, days[:1]):
@@ -116,4 +133,4 @@ def visits_of(
 
 
 def _first_text(table: Table, row: int, columns: list[int]) -> str:
-    return next(filter(None, (table.text(row, column) for column in columns)), "")
+    return next(filter(None, (visit_text(table, row, column) for column in columns)), "")

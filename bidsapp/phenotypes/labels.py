@@ -27,10 +27,8 @@ SPELLINGS = {spelling: name for name, others in KNOWN.items() for spelling in [n
 USUAL_SPELLING = {name: name for name in KNOWN} | {"DEMENTIA": "Dementia", "PMCI": "pMCI", "SMCI": "sMCI"}
 _STAGES = {CONTROLS: 0, "SMC": 0, "SCD": 0, "AD": 2, "DEMENTIA": 2} | {name: 1 for name in KNOWN if "MCI" in name}
 # Labels that tell what became of someone after their scan.
-_PROGNOSIS = re.compile(
-    r"(p|s|c|nc|prog(ressive)?|stable)mci|mci(p|s|c|nc|conv\w*|stable|prog\w*|nonconv\w*)|"
-    r"(non)?(conver(t[eo]rs?|ted)|progress(ors?|ive|ed))|stable"
-)
+_PROGRESSES = re.compile(r"(p|c|prog(ressive)?)mci|mci(p|c|conv\w*|prog\w*)|conver(t[eo]rs?|ted)|progress(ors?|ive|ed)")
+_STAYS = re.compile(r"(s|nc|stable)mci|mci(s|nc|stable)|(mci)?non(conv|progress)\w*|stable")
 _NUMBER = re.compile(r"-?(\d+[.,]?\d*|[.,]\d+)")
 
 ContrastClasses = tuple[tuple[str, ...], tuple[tuple[str, ...], ...]]  # names, and the diagnoses in each
@@ -52,7 +50,22 @@ def is_known_diagnosis(text: str) -> bool:
 
 def is_prognosis(label: str) -> bool:
     """Whether the label, such as pMCI, says what happened later."""
-    return bool(_PROGNOSIS.fullmatch(re.sub(r"[\W_]", "", label.casefold())))
+    return progresses(label) or bool(_STAYS.fullmatch(_letters(label)))
+
+
+def progresses(label: str) -> bool:
+    """Whether the label, such as pMCI, says that the person got worse."""
+    return bool(_PROGRESSES.fullmatch(_letters(label)))
+
+
+def _letters(label: str) -> str:
+    return re.sub(r"[\W_]", "", label.casefold())
+
+
+def prognoses_in_contrasts(contrasts: Iterable[str]) -> frozenset[str]:
+    """The labels that only their class's name shows to be a prognosis, as the 1 of pMCI=1:sMCI=0."""
+    sides = [side for contrast in contrasts for side in contrast.split(":")]
+    return frozenset(labels_in_contrasts(side for side in sides if is_prognosis(side.rpartition("=")[0])))
 
 
 def stage_of(label: str) -> float | None:

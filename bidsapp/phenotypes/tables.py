@@ -11,7 +11,15 @@ from bidsapp.errors import DataError, ElmwaveError, listed
 from bidsapp.io.datasets import study_folders
 from bidsapp.io.names import labels_in
 from bidsapp.io.tables import Table, key, read_table
-from bidsapp.phenotypes.identifiers import PERSON_COLUMNS, VISIT_COLUMNS, loose, people_of, visits_of
+from bidsapp.phenotypes.identifiers import (
+    PERSON_COLUMNS,
+    VISIT_COLUMNS,
+    VISIT_IN_NAME,
+    is_by_roster,
+    loose,
+    people_of,
+    visits_of,
+)
 
 _SEXES = {"m": "M", "male": "M", "man": "M", "f": "F", "female": "F", "woman": "F", "w": "F"}
 
@@ -117,7 +125,7 @@ class Phenotypes:
         self.unread: list[str] = []  # why a table of phenotype/ could not be used
         self._column_for = cache(self._fullest_column)
         self._scanned = cache(scanned)
-        self._measures = measures
+        self.measures = measures
         self._rows: dict[Table, dict[str, list[tuple[int, str]]]] = {}
         self._people: dict[str, list[Line]] = {}
         self._visits: dict[str, dict[str, list[Line]]] = {}
@@ -131,7 +139,7 @@ class Phenotypes:
         self.standard_table = _read_people(standard) if standard else None
         known = set(folders)  # someone without a folder is spelt as the dataset's own tables have them
         people = {}
-        for table in filter(None, [self.standard_table, *measures, *own_tables]):
+        for table in sorted(filter(None, [self.standard_table, *measures, *own_tables]), key=is_by_roster):
             people[table] = people_of(table, known)
             known.update(filter(None, people[table]))
 
@@ -145,7 +153,8 @@ class Phenotypes:
             if path := self._first(f"sub-{subject}/sub-{subject}_sessions.tsv"):
                 table = read_table(path, VISIT_COLUMNS)
                 self._add_table(table, [subject] * len(table.rows))
-        for table in [*own_tables[1:], *self._phenotype_folder(), *measures]:
+        self.questionnaires = self._phenotype_folder()
+        for table in [*own_tables[1:], *self.questionnaires, *measures]:
             self.supplements.add(table)
             self._add_table(table, people.get(table) or people_of(table, known))
 
@@ -187,7 +196,7 @@ class Phenotypes:
         """`people` has each row's label."""
         self.tables.append(table)
         self._rows[table] = {}
-        sessions = visits_of(table, people, self._scanned, are_scans=table in self._measures)
+        sessions = visits_of(table, people, self._scanned, are_scans=table in self.measures)
         for row, (subject, session) in enumerate(zip(people, sessions)):
             if not subject:
                 continue
@@ -235,7 +244,8 @@ class Phenotypes:
 
     def columns(self) -> str:
         """The names of the tables' columns, as a list for an error message."""
-        return listed(dict.fromkeys(column for table in self.tables for column in table.columns if column), 15)
+        names = dict.fromkeys(column for table in self.tables for column in table.columns)
+        return listed([name for name in names if name not in ("", VISIT_IN_NAME)], 15)
 
     def cell(self, visit: Visit, variable: str, names: Sequence[str]) -> Cell | None:
         """The cell that gives `variable` at a visit, under one of the column `names`; None if there is none.

@@ -11,7 +11,15 @@ from dateutil import parser
 
 from bidsapp.errors import DataError, UsageError, listed
 from bidsapp.io.tables import Table, key
-from bidsapp.phenotypes.identifiers import BY_DATE, DATE_COLUMNS, DAY_COLUMNS, SCAN_DATE_COLUMNS, VISIT_COLUMNS, loose
+from bidsapp.phenotypes.identifiers import (
+    BY_DATE,
+    DATE_COLUMNS,
+    DAY_COLUMNS,
+    SCAN_DATE_COLUMNS,
+    VISIT_COLUMNS,
+    loose,
+    visit_text,
+)
 from bidsapp.phenotypes.tables import Cell, Line, Phenotypes
 from bidsapp.registry import MOST_DAYS_APART
 
@@ -19,6 +27,9 @@ DAYS_A_MONTH = 365.25 / 12
 _DAYS_PER_UNIT = {"m": DAYS_A_MONTH, "month": DAYS_A_MONTH, "d": 1.0, "day": 1.0, "y": 365.25, "year": 365.25}
 _SCREENING, _DAY_OF_SCREENING = ("sc", "scmri", "screening"), -1.0  # it comes shortly before the baseline
 _EPOCH = datetime(1900, 1, 1)
+# Labels, spelt loosely, that are no baseline even if the first visit is missing from the data.
+_LATER_BY_TIME = re.compile(r"(m|month|y|year)[1-9]\d*")
+_LATER_BY_NAME = re.compile(r"(?!d\d|day)[a-z]*([2-9]|1\d)|(fu|follow(up)?|post|retest)\d*")
 _NUMERIC_DATE = re.compile(r"(\d\d?)([/-])(\d\d?)[/-]\d\d")
 
 
@@ -90,8 +101,8 @@ class Timeline:
         self._phenotypes = phenotypes
         self._calendar = calendar
         self._subject = subject
-        # Two sessions are compared by the first clock that has both. A date in a table that only fills in may be a
-        # questionnaire's, so it comes last.
+        # Two sessions are compared by the first clock that has both. A date in phenotype/ may be that of a
+        # questionnaire, so it comes last.
         self._clocks = [cache(self._date), cache(self._days_since_baseline), cache(self._any_date)]
 
     def _lines(self, session: str) -> list[Line]:
@@ -100,7 +111,8 @@ class Timeline:
         return self._phenotypes.person_lines(self._subject)
 
     def _date(self, session: str) -> float | None:
-        lines = [line for line in self._lines(session) if line.table not in self._phenotypes.supplements]
+        lines = [line for line in self._lines(session) if line.table not in self._phenotypes.questionnaires]
+        lines.sort(key=lambda line: line.table not in self._phenotypes.measures)  # those date the scan itself
         cell = _first_cell(lines, DATE_COLUMNS if session else SCAN_DATE_COLUMNS)
         return self._calendar.day(cell) if cell else _date_in_label(session)
 
@@ -198,14 +210,19 @@ class Timeline:
 
     def is_baseline(self, session: str, others: Collection[str]) -> bool:
         """Whether `session` is the person's first visit, among `others` and those that the input shows."""
-        # M024 or visit 2 is no baseline, even if the first visit is missing from the data.
         day = re.fullmatch(r"(?:d|day)(\d+)", loose(session))
-        if day and int(day[1]) > MOST_DAYS_APART:
+        if _LATER_BY_TIME.fullmatch(loose(session)) or (day and int(day[1]) > MOST_DAYS_APART):
             return False
-        if re.fullmatch(r"(m|month|y|year)[1-9]\d*|(v|visit|t|tp)?([2-9]|1\d)", loose(session)):
-            return False
-        if not session or loose(session) == "m0":
+        if not session and not self.is_dated(session):
             return True
+        if any(self.days_from(visit, session) > MOST_DAYS_APART for visit in self.described):
+            return False
+        named_baseline = [visit for visit in self.described if loose(visit) == "m0"]
+        is_near_it = any(self.days_between(visit, session) <= MOST_DAYS_APART for visit in named_baseline)
+        if not session or loose(session) == "m0" or is_near_it:  # as ADNI's screening scan v02 is
+            return True
+        if _LATER_BY_NAME.fullmatch(loose(session)):
+            return False
         labels = [*self._phenotypes.sessions(self._subject), *others, session]
         known = {loose(label): label for label in labels if label}
         remedy = "That decides which one the baseline diagnosis labels. Add"
@@ -221,6 +238,6 @@ def _first_cell(lines: list[Line], names: Iterable[str]) -> Cell | None:
     for name in names:
         for line in lines:
             for column in line.table.find(name):
-                if line.table.text(line.row, column):
+                if visit_text(line.table, line.row, column):
                     return Cell(*line, column)
     return None

@@ -50,6 +50,7 @@ class Aseg(NamedTuple):
 
     volumes: dict[str, float]  # mm³; NaN for a structure that is not listed
     intracranial_volume: float  # mL; NaN if it is not stated
+    surface_holes: int | None  # defects that were mended; many mean a poor scan
     software: str  # with as much of the version as changes the measures
 
 
@@ -64,7 +65,8 @@ def read_aseg(path: Path) -> Aseg:
         found[name] = _number(path, value)
     found = {_OTHER_NAMES.get(name, name): value for name, value in found.items()}
     volumes = {name: found.get(name, math.nan) for name in _STRUCTURES}
-    return Aseg(volumes, found.get("eTIV", math.nan) / 1000, _software(path, text))
+    holes = re.search(r"^# Measure SurfaceHoles,[^,]*,[^,]*, *(\d+)", text, re.MULTILINE)
+    return Aseg(volumes, found.get("eTIV", math.nan) / 1000, int(holes[1]) if holes else None, _software(path, text))
 
 
 def _software(path: Path, text: str) -> str:

@@ -7,9 +7,10 @@ import numpy as np
 
 from bidsapp.arrays import Array
 from bidsapp.atlases.templates import COMMON_GRID, brain_template
-from bidsapp.reports.drawing import picture
+from bidsapp.reports.drawing import TWO_COLUMNS, picture
 
 _AXIAL_MILLIMETRES = (-28, -16, -4, 10, 24, 38, 52)
+_CORONAL_MILLIMETRES = (-62, -46, -32, -20, -8, 14, 40)  # three pass through the hippocampus
 _EDGES_SHOWN = 40
 
 
@@ -18,43 +19,47 @@ def _background() -> Array:
     return COMMON_GRID.resample(*brain_template(), order=0)
 
 
-def _axial_strip(volume: Array) -> Array:
-    """Axial slices of a volume on the common grid, side by side, with the front at the top."""
-    lowest = COMMON_GRID.affine[2, 3]
-    levels = [round((z - lowest) / COMMON_GRID.zooms[2]) for z in _AXIAL_MILLIMETRES]
-    return np.hstack([volume[:, ::-1, level].T for level in levels])
+def _strip(volume: Array, axis: int, millimetres: tuple[int, ...]) -> Array:
+    """Slices across an axis of a volume on the common grid, side by side, with the front or the crown at the top."""
+    levels = [round((place - COMMON_GRID.affine[axis, 3]) / COMMON_GRID.zooms[axis]) for place in millimetres]
+    return np.hstack([volume.take(level, axis)[:, ::-1].T for level in levels])
 
 
-def activation_slices(volume: Array, by_region: Array) -> bytes:
-    """An SVG of the fifth of the regions with the highest activation.
+def region_slices(volume: Array, by_region: Array, label: str) -> bytes:
+    """An SVG of the fifth of the regions with the largest values, of either sign, in axial and coronal slices.
 
     `by_region` is (regions,), and `volume` has the same values painted on the common grid.
     """
-    low, high = np.quantile(by_region, [0.8, 1]).astype(np.float32)
-    anatomy = np.ma.masked_equal(_axial_strip(_background()), 0)
-    activation = np.ma.masked_less_equal(_axial_strip(volume), low)
-    slice_centres = (np.arange(len(_AXIAL_MILLIMETRES)) + 0.5) * volume.shape[0]
+    low, high = np.quantile(np.abs(by_region), [0.8, 1]).astype(np.float32)
+    views = [("z", 2, _AXIAL_MILLIMETRES), ("y", 1, _CORONAL_MILLIMETRES)]
 
     def draw(figure: Any) -> None:
-        axes = figure.subplots()
-        axes.imshow(anatomy, cmap="gray")
-        overlay = axes.imshow(activation, cmap="autumn", vmin=low, vmax=high)
-        figure.colorbar(overlay, label="Activation", shrink=0.8, pad=0.01)
-        axes.set_xticks(slice_centres, [f"z = {z}" for z in _AXIAL_MILLIMETRES])
-        axes.tick_params(length=0, labelleft=False)
-        axes.set_frame_on(False)
+        rows = figure.subplots(2, height_ratios=volume.shape[1:])
+        for axes, (name, axis, millimetres) in zip(rows, views):
+            values = _strip(volume, axis, millimetres)
+            axes.imshow(np.ma.masked_equal(_strip(_background(), axis, millimetres), 0), cmap="gray")
+            overlay = axes.imshow(np.ma.masked_where(abs(values) <= low, values), cmap="RdBu_r", vmin=-high, vmax=high)
+            centres = (np.arange(len(millimetres)) + 0.5) * volume.shape[0]
+            axes.set_xticks(centres, [f"{name} = {place}" for place in millimetres])
+            axes.tick_params(length=0, labelleft=False)
+            axes.set_frame_on(False)
+        figure.colorbar(overlay, ax=rows, label=label, shrink=0.8, pad=0.01)
 
-    return picture(9.5, 1.9, draw)
+    return picture(TWO_COLUMNS, 2.5, draw)
 
 
-def connectome_picture(pattern: Array, centres: Array) -> bytes:
-    """An SVG of the strongest edges of a regions × regions pattern. `centres` is regions × 3, in millimetres."""
-    from nilearn import plotting
-
+def strongest_edges(pattern: Array) -> Array:
+    """Regions × regions, with zero for all but the edges that are drawn."""
     ascending = np.sort(np.abs(pattern), axis=None)
     n_entries = min(2 * _EDGES_SHOWN, len(ascending))  # the matrix has each edge twice
-    strongest = np.where(np.abs(pattern) >= ascending[-n_entries], pattern, 0)
-    nodes = strongest.any(axis=0) if strongest.any() else np.ones(len(pattern), bool)
+    return np.where(np.abs(pattern) >= ascending[-n_entries], pattern, 0)
+
+
+def connectome_picture(strongest: Array, centres: Array) -> bytes:
+    """An SVG of the edges of regions × regions that are not zero. `centres` is regions × 3, in millimetres."""
+    from nilearn import plotting
+
+    nodes = strongest.any(axis=0) if strongest.any() else np.ones(len(strongest), bool)
 
     def draw(figure: Any) -> None:
         plotting.plot_connectome(
@@ -68,4 +73,4 @@ def connectome_picture(pattern: Array, centres: Array) -> bytes:
             axes=figure.add_axes((0, 0, 0.97, 1)),
         )
 
-    return picture(9.5, 3.1, draw, margins=False)
+    return picture(TWO_COLUMNS, 2.4, draw, margins=False)

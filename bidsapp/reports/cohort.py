@@ -9,6 +9,7 @@ import pandas as pd
 from bidsapp.evaluation.calibration import predictive_values
 from bidsapp.registry import CLASSIFIERS, SELECTORS
 from bidsapp.reports.contents import Summary, rows_of
+from bidsapp.reports.drawing import Plot
 from bidsapp.reports.pages import number, render
 
 _SMALL_GAIN = 0.03  # of AUC
@@ -19,6 +20,7 @@ def group_page(
     tables: Mapping[str, pd.DataFrame],
     notes: list[str],
     methods: str,
+    overview: Mapping[str, Plot],
     *,
     name: str,
     n_included: int,
@@ -41,6 +43,7 @@ def group_page(
         is_scored=not tables["results"].empty,
         notes=notes,
         methods=methods,
+        overview=overview,
         result_name=name,
         n_included=n_included,
         n_listed=n_listed,

@@ -11,6 +11,8 @@ from bidsapp.evaluation.models import ContrastModel
 from bidsapp.evaluation.study import BASELINE, Contrast
 from bidsapp.evaluation.verdict import Verdict
 from bidsapp.registry import CLINICAL, HIPPOCAMPUS
+from bidsapp.reports.drawing import Plot
+from bidsapp.reports.table_one import table_one
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class Summary:
     verdict: Verdict
     imbalances: list[str] = field(default_factory=list)  # the confounds that go with diagnosis
     confusions: list[tuple[str, Array]] = field(default_factory=list)  # each pipeline's title and matrix
-    figures: dict[str, bytes] = field(default_factory=dict)  # SVG, by name
+    figures: dict[str, Plot] = field(default_factory=dict)  # by name
     maps: dict[str, bytes] = field(default_factory=dict)  # NIfTI, by name
     model: ContrastModel | None = None
     harmonized: list[bool] = field(default_factory=list)  # for each of the primary's folds, whether ComBat could run
@@ -51,6 +53,17 @@ class Summary:
             return None
         pairs = [pair for pair in self.rows("comparisons") if pair["second"].startswith(f"{CLINICAL} /")]
         return pairs[-1] | {"auc_clinical": clinical[0]["auc"], "auc_both": clinical[1]["auc"]}
+
+    @property
+    def class_sizes(self) -> list[int]:
+        """The primary's people in each class, in the contrast's order."""
+        _, counts = self.confusions[0]
+        return [round(size) for size in counts.sum(axis=1)[::-1]]
+
+    @property
+    def table_one(self) -> pd.DataFrame:
+        """Who those people are, as text."""
+        return table_one(self.tables["demographics"], self.contrast.classes, self.class_sizes)
 
     def rows(self, table: str) -> list[dict[str, Any]]:
         """For a template."""

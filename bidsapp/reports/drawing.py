@@ -4,21 +4,34 @@ import io
 import logging
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
+
+import pandas as pd
 
 logging.getLogger("matplotlib").setLevel(logging.ERROR)  # it complains of an unwritable home, and copes
 
-COLOURS = ["#17605a", "#d9822b", "#7a8591", "#3b6fb6", "#b3372f", "#8a5fb0", "#6b9a2f", "#c75f9a"]
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"]
+ONE_COLUMN, TWO_COLUMNS = 89 / 25.4, 183 / 25.4  # a journal's widths, in inches
 _STYLE: Any = {
-    "font.size": 9,
+    "font.size": 8,
+    "font.sans-serif": ["DejaVu Sans", "Arial", "Helvetica"],
+    "svg.fonttype": "none",  # text stays text, for an editor
     "svg.hashsalt": "elmwave",  # the same figure gives the same file
     "image.interpolation": "none",
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
-    "legend.fontsize": 8,
+    "legend.fontsize": 7,
     "text.parse_math": False,  # a label with dollar signs stays text
 }
+
+
+class Plot(NamedTuple):
+    """A figure, and the numbers that it shows."""
+
+    svg: bytes
+    data: pd.DataFrame
 
 
 def picture(width: float, height: float, draw: Callable[[Any], None], *, margins: bool = True) -> bytes:

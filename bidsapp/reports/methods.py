@@ -1,8 +1,6 @@
 """A methods section for the analysis that was run, and the references that it cites."""
 
-import re
-from collections.abc import Sequence
-from importlib.resources import files
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from bidsapp.config_file import SET_BY_THE_PIPELINE
@@ -13,19 +11,31 @@ from bidsapp.features.family import Layout
 from bidsapp.learning.confounds import removable
 from bidsapp.phenotypes.conversion import LEEWAY_MONTHS, Conversion
 from bidsapp.phenotypes.covariates import titles_of
-from bidsapp.registry import CLASSIFIERS, FAMILIES, FMRI, GREY_MATTER, HIPPOCAMPUS, SELECTORS
+from bidsapp.registry import CLASSIFIERS, FAMILIES, FMRI, GREY_MATTER, HIPPOCAMPUS, MOST_DAYS_APART, SELECTORS
+from bidsapp.reports.citations import with_references
 from bidsapp.reports.contents import Summary
 from bidsapp.reports.pages import render
 
 
 class Methods(NamedTuple):
-    """Markdown with [@key] citations, and their BibTeX entries."""
+    """Markdown that ends in its references, and their BibTeX entries."""
 
     text: str
     bibliography: str
 
 
-def describe_study(study: Study, summaries: Sequence[Summary], conversion: Conversion | None) -> Methods:
+class Screening(NamedTuple):
+    """How the people and their scans were chosen."""
+
+    upstream: str  # the tool and version that wrote the input; empty if that is unknown
+    limits: Mapping[str, float]  # those of [quality] that the stored scans were checked against
+    n_listed: int
+    n_included: int
+    n_excluded_by_user: int  # people with anything on the list of --exclude
+    conversion: Conversion | None
+
+
+def describe_study(study: Study, summaries: Sequence[Summary], screening: Screening) -> Methods:
     """`summaries` are those of the study's analyses, in order. They show what could in fact be done."""
     pipelines = [pipeline for analysis in study.analyses for pipeline in analysis.pipelines]
     used = {name for pipeline in pipelines for name in (pipeline.selector, pipeline.classifier)}
@@ -38,7 +48,7 @@ def describe_study(study: Study, summaries: Sequence[Summary], conversion: Conve
         head_size=study.cohort.head_size_source,
         breathing_filtered=study.cohort.breathing_filtered,
         study=study,
-        conversion=conversion,
+        screening=screening,
         used=used,
         cited_methods=[
             f"{method.title} {method.citation}".strip() for name, method in methods.items() if name != "logistic"
@@ -58,7 +68,7 @@ def describe_application(
     cohort: Cohort,
     summaries: Sequence[Summary],
     overlap: str,
-    conversion: Conversion | None,
+    screening: Screening,
 ) -> Methods:
     """`overlap` says what was checked about the cohort being new."""
     blocks = [cohort.blocks[name] for name in dict.fromkeys(name for model in models for name in model.fitted.blocks)]
@@ -70,7 +80,7 @@ def describe_application(
         n=len(cohort.people),
         summaries=summaries,
         overlap=overlap,
-        conversion=conversion,
+        screening=screening,
     )
 
 
@@ -133,11 +143,9 @@ def _methods(blocks: Sequence[FeatureBlock], **context: Any) -> Methods:
         has_measures=any(block.family.layout is Layout.MEASURES for block in blocks),
         removes_head_size=any(block.head_sizes is not None for block in blocks),
         leeway=LEEWAY_MONTHS,
+        days_apart=MOST_DAYS_APART,
         is_aligned=any(block.family.needs_alignment for block in blocks),
         **context,
     )
     paragraphs = (" ".join(paragraph.split()) for paragraph in text.split("\n\n"))
-    text = "\n\n".join(filter(None, paragraphs)) + "\n"
-    cited = set(re.findall(r"@(\w+)", text))
-    entries = (files("bidsapp.reports") / "templates/references.bib").read_text(encoding="utf-8").strip().split("\n\n")
-    return Methods(text, "\n\n".join(entry for entry in entries if re.split("[{,]", entry)[1] in cited) + "\n")
+    return Methods(*with_references("\n\n".join(filter(None, paragraphs))))

@@ -11,7 +11,8 @@ from bidsapp.features.embedding import strongest_edges
 from bidsapp.features.family import FeatureTable
 from bidsapp.features.graphs import summarise
 from bidsapp.io.records import Record, ScanKey
-from bidsapp.reports.pages import render
+from bidsapp.registry import modality_in
+from bidsapp.reports.pages import capitalised, render
 from bidsapp.reports.pictures import heatmap
 from bidsapp.settings import Node2Vec
 
@@ -72,7 +73,11 @@ def render_section(key: ScanKey, record: Record, figures: list[dict[str, Any]]) 
     return render("person_section.html", key=key, record=record, figures=figures)
 
 
-def person_page(label: str, sections: list[str], simulated: bool) -> bytes:
-    """The whole page, from the stored sections."""
-    page = render("person.html", title=f"sub-{label}", sections=sections, simulated=simulated)
+def person_page(label: str, records: Mapping[ScanKey, Record], sections: list[str], simulated: bool) -> bytes:
+    """The whole page, from the stored records and their sections."""
+    checks = []
+    for key, record in records.items():
+        title = capitalised(modality_in(key.datatype).name) + (f", session {key.session}" if key.session else "")
+        checks.append({"title": title, "passes": bool(record.features), "reason": " ".join(record.exclusions)})
+    page = render("person.html", title=f"sub-{label}", checks=checks, sections=sections, simulated=simulated)
     return page.encode(errors="replace")

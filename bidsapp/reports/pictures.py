@@ -16,6 +16,7 @@ _BLUE_RED = [(33, 76, 140), (110, 165, 205), (250, 250, 250), (235, 140, 105), (
 _NO_DATA = (246, 200, 95)
 _SLICES = [(0, -26), (0, 4), (1, -20), (2, -28), (2, -12), (2, 10), (2, 38)]  # axis and millimetres
 _WIDEST = 1200  # pixels
+THUMBNAIL_HEIGHT = 72
 _MILLIMETRES_A_PIXEL = 2
 _TINT_STEPS = np.array([0.618, 0.414, 0.732])  # of red, green and blue; consecutive labels get unlike colours
 
@@ -26,8 +27,27 @@ def _address(image: Image.Image) -> str:
     return address(content.getvalue(), "png")
 
 
+def jpeg(image: Image.Image, quality: int = 85) -> bytes:
+    """The content of its file. Lines keep their colour, as that is not halved in resolution."""
+    content = io.BytesIO()
+    image.convert("RGB").save(content, "jpeg", quality=quality, subsampling=0)
+    return content.getvalue()
+
+
+def connectome_thumbnail(series: Array) -> bytes:
+    """A small JPEG of the correlations of volumes × regions."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        correlations = np.atleast_2d(np.corrcoef(series.T))
+    small = _coloured(correlations, 1.0, _BLUE_RED).convert("RGB").resize((THUMBNAIL_HEIGHT,) * 2, Image.Resampling.BOX)
+    return jpeg(small, quality=60)
+
+
 def heatmap(values: Array, limit: float, colours: list[tuple[int, int, int]] = _BLUE_RED) -> str:
     """The address of a picture with a pixel for each value, coloured from −limit to limit; NaN is yellow."""
+    return _address(_coloured(values, limit, colours))
+
+
+def _coloured(values: Array, limit: float, colours: list[tuple[int, int, int]]) -> Image.Image:
     # Of the palette's 256 entries, the last is for NaN.
     levels = np.clip((np.nan_to_num(values) / limit + 1) * 127, 0, 254)
     image = Image.fromarray(np.where(np.isnan(values), 255, levels).astype(np.uint8))
@@ -35,7 +55,7 @@ def heatmap(values: Array, limit: float, colours: list[tuple[int, int, int]] = _
     channels = [np.interp(np.linspace(0, 1, 255), stops, channel) for channel in zip(*colours)]
     palette = np.vstack([np.transpose(channels), _NO_DATA])
     image.putpalette(palette.astype(np.uint8).tobytes())
-    return _address(image)
+    return image
 
 
 def carpet(kept_series: Array, keep: Array) -> str:
@@ -62,7 +82,7 @@ def motion_trace(displacement: Array, keep: Array, threshold: float) -> dict[str
     }
 
 
-def brain_slices(volume: Array, grid: Grid, labels: Array | None = None) -> str:
+def brain_slices(volume: Array, grid: Grid, labels: Array) -> str:
     """The address of a picture of sagittal, coronal and axial slices, with left on the left.
 
     `volume` and `labels` are on `grid`. Each label is tinted in a colour of its own.
@@ -80,14 +100,12 @@ def brain_slices(volume: Array, grid: Grid, labels: Array | None = None) -> str:
             planes.append(plane.T[::-1])  # a picture's rows run downwards
         return planes
 
-    pictures = _in_grey(planes_of(volume))
-    if labels is not None:
-        pictures = [_tinted(pixels, plane) for pixels, plane in zip(pictures, planes_of(labels))]
+    pictures = [_tinted(pixels, plane) for pixels, plane in zip(in_grey(planes_of(volume)), planes_of(labels))]
     tiles = [_to_scale(pixels, np.delete(zooms, axis)) for pixels, (axis, _) in zip(pictures, _SLICES)]
-    return _address(_side_by_side(tiles))
+    return _address(side_by_side(tiles))
 
 
-def _in_grey(planes: list[Array]) -> list[Array]:
+def in_grey(planes: list[Array]) -> list[Array]:
     """Each plane as rows × columns × RGB between 0 and 1, all on one scale."""
     planes = [np.where(np.isfinite(plane), plane, 0) for plane in planes]
     all_values = np.concatenate([plane.ravel() for plane in planes])
@@ -110,7 +128,8 @@ def _to_scale(pixels: Array, voxel_size: Array) -> Image.Image:
     return image.resize(tuple(size), Image.Resampling.NEAREST)
 
 
-def _side_by_side(tiles: list[Image.Image]) -> Image.Image:
+def side_by_side(tiles: list[Image.Image]) -> Image.Image:
+    """On black, each centred in height."""
     width = sum(tile.width for tile in tiles)
     height = max(tile.height for tile in tiles)
     strip = Image.new("RGB", (width, height))

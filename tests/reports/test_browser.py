@@ -5,11 +5,15 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
+from tests.support import table
+
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 
 
 @pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on PATH")
-@pytest.mark.parametrize(("name", "images"), [("group/main/report.html", 6), ("sub-001.html", 8)])
+@pytest.mark.parametrize(
+    ("name", "images"), [("group/main/report.html", 10), ("group/main/qc.html", 64), ("sub-001.html", 9)]
+)
 def test_reports_open_offline_without_errors(demo, name, images):
     problems = []
     with sync_playwright() as playwright:
@@ -19,7 +23,9 @@ def test_reports_open_offline_without_errors(demo, name, images):
         page.on("pageerror", lambda error: problems.append(error))
         page.on("request", lambda request: request.is_navigation_request() or problems.append(request.url))
         page.goto((demo.out / name).as_uri())
+        page.evaluate("Promise.all([...document.images].map(image => (image.loading = 'eager', image.decode())))")
         widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
+        page.emulate_media(media="print")
         text, overflow = page.inner_text("body"), page.evaluate("document.documentElement.scrollWidth > innerWidth")
         browser.close()
     assert problems == [] and not overflow
@@ -29,10 +35,21 @@ def test_reports_open_offline_without_errors(demo, name, images):
 
 def test_the_methods_text_cites_exactly_its_bibliography(demo):
     text, bibliography = ((demo.out / f"group/main/methods.{extension}").read_text() for extension in ("md", "bib"))
-    assert set(re.findall(r"@(\w+)", text)) == set(re.findall(r"@\w+\{(\w+),", bibliography))
+    body, references = text.split("## References")
+    cited = re.findall(r"(?:\(|; )([A-Z][\w-]+)(?: et al\.| and [\w-]+)?, (\d{4})(?=[;)])", body)
+    listed = re.findall(r"(?m)^([\w-]+),.*?\((\d{4})\)", references)
+    assert set(cited) == set(listed) and len(listed) == bibliography.count("\n}") and "[@" not in text
+    assert "Machine Learning, 52(3), 239–281. https://doi.org/10.1023/A:1024068626366" in references
+    assert "on the output of fMRIPrep" in text and "above 0.5 mm of mean framewise displacement" in text
     assert "2 × 5-fold" in text and "p = 0.1, q = 1.6" in text
 
 
 def test_every_figure_of_the_report_is_also_a_file(demo):
     page, figures = (demo.out / "group/main/report.html").read_text(), list(demo.out.glob("group/main/figures/*.svg"))
-    assert len(figures) == 6 and all(base64.b64encode(path.read_bytes()).decode() in page for path in figures)
+    assert len(figures) == 10 and all(base64.b64encode(path.read_bytes()).decode() in page for path in figures)
+    for path in figures:
+        svg = path.read_text()
+        millimetres = float(re.search(r'width="([\d.]+)pt"', svg)[1]) * 25.4 / 72
+        assert round(millimetres) in (89, 183) and "<text" in svg and len(table(path.with_suffix(".tsv")))
+    words = re.sub(r'"data:[^"]*"', "", page.split(">Methods<")[0])
+    assert "ctivation" not in words and " / none / " not in words

@@ -1,0 +1,115 @@
+"""All of one person's scans, each with the reason that it cannot be used, if there is one."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from bidsapp.errors import DataError, listed
+from bidsapp.group.people import StoredScan
+from bidsapp.io import records
+from bidsapp.phenotypes.covariates import DECLARED
+from bidsapp.phenotypes.excluded import Entry
+from bidsapp.phenotypes.tables import Phenotypes, Visit
+from bidsapp.registry import FMRI, Modality, modality_in
+from bidsapp.settings import Quality
+
+
+class CheckedScan(NamedTuple):
+    """A stored scan, or a row of a table of measures."""
+
+    modality: Modality
+    scan: StoredScan
+    fault: str = ""  # why it cannot be used
+
+
+@dataclass
+class StoredResults:
+    """All that the participant level stored for one person, and their rows of the tables of measures."""
+
+    scans: list[CheckedScan] = field(default_factory=list)
+    absent: dict[Modality, str] = field(default_factory=dict)  # for each table that has no row of theirs, the reason
+
+    @property
+    def sessions(self) -> list[str]:
+        """One for each scan."""
+        return [scan.session for _, scan, _ in self.scans]
+
+    @property
+    def usable(self) -> list[tuple[Modality, StoredScan]]:
+        """Those without a fault."""
+        return [(modality, scan) for modality, scan, fault in self.scans if not fault]
+
+    @property
+    def unusable(self) -> dict[Modality, str]:
+        """By modality, why its first unusable scan is so, or why there is none."""
+        return self.absent | {modality: fault for modality, _, fault in reversed(self.scans) if fault}
+
+    @property
+    def failed(self) -> dict[str, str]:
+        """By session, why a scan could not even be processed."""
+        return {scan.session: fault for _, scan, fault in self.scans if fault and scan.session and scan.record.failed}
+
+    @property
+    def fingerprints(self) -> tuple[str, ...]:
+        """Of the scans of all visits."""
+        return tuple(fingerprint for _, scan, _ in self.scans for fingerprint in scan.record.fingerprints)
+
+    def excluding(self, entries: Sequence[Entry], given: Sequence[Entry]) -> "StoredResults":
+        """With the user's reasons as faults. One of those `given` now that fits no scan is refused."""
+        scans = list(self.scans)
+        for entry in entries:
+            covered = [
+                row for row, (modality, scan, _) in enumerate(scans) if entry.covers(modality.name, scan.sessions)
+            ]
+            if not covered and scans and (entry.session or entry.modality) and entry in given:
+                has = listed(f"{modality} {scan.session}".strip() for modality, scan, _ in scans)
+                raise DataError(f"{entry.where}: sub-{entry.person} has no such scan, only {has}. Correct the row.")
+            for row in covered:
+                if not entry.run or _takes_every_run(entry, scans[row].scan):
+                    scans[row] = scans[row]._replace(fault=entry.in_words)
+        return replace(self, scans=scans)
+
+
+def _takes_every_run(entry: Entry, scan: StoredScan) -> bool:
+    """A run that was pooled with others can be taken out only by the participant level."""
+    runs = {name.rpartition("_atlas-")[0] for name in scan.record.outputs if name.endswith("_timeseries.tsv")}
+    named = set(filter(entry.names_run, runs))
+    if named and named != runs and scan.record.features:
+        raise DataError(
+            f"{entry.where}: {listed(sorted(named))} is pooled with other runs. Run the participant level with "
+            "--exclude and this file first; it redoes only those people."
+        )
+    return bool(named)
+
+
+def read_results(output_dir: Path, label: str, phenotypes: Phenotypes, max_mean_fd: float) -> StoredResults:
+    """`max_mean_fd` (mm) applies to series whose motion only the tables give."""
+    results = StoredResults()
+    for key in records.stored_scans(output_dir, label):
+        modality = modality_in(key.datatype)
+        folder = key.folder(output_dir)
+        scan = StoredScan(folder, key.session, records.read_record(folder))
+        fault = ""
+        if not scan.record.features:
+            fault = " ".join(scan.record.exclusions) or "It gave no features."
+        elif modality == FMRI:
+            fault = _motion_in_table(label, scan, phenotypes, max_mean_fd)
+        results.scans.append(CheckedScan(modality, scan, fault))
+    return results
+
+
+def _motion_in_table(label: str, scan: StoredScan, phenotypes: Phenotypes, limit: float) -> str:
+    """Why a series that came without its motion is over the limit by the table's; empty if it is not."""
+    if "motion" in scan.record.measures:
+        return ""
+    motion = DECLARED["motion"]
+    if limit == Quality().max_mean_fd:  # unless --config sets it here, that of the participant level holds
+        limit = scan.record.request.get("quality", {}).get("max_mean_fd", limit)
+    with suppress(DataError):  # a slip in the column is reported with the covariates
+        cell = phenotypes.cell(Visit(label, scan.session), motion.name, motion.columns)
+        if cell and limit < cell.number() <= motion.valid[1]:
+            found = f"{cell.heading} is {cell.text} mm in {cell.table.path.name}"
+            return f"Too much motion: {found}, and the limit {limit:g} mm."
+    return ""

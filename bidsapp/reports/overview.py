@@ -1,0 +1,79 @@
+"""The two figures of a whole result: all AUCs side by side, and the flow of people."""
+
+import re
+import textwrap
+from collections import Counter
+from collections.abc import Sequence
+
+import pandas as pd
+
+from bidsapp.evaluation.study import BASELINE, EXPLORATORY, PRIMARY
+from bidsapp.phenotypes.targets import EVERYTHING
+from bidsapp.registry import HIPPOCAMPUS
+from bidsapp.reports.contents import Summary, rows_of
+from bidsapp.reports.drawing import COLOURS, Plot
+from bidsapp.reports.names import features_in_words, pipeline_in_words
+from bidsapp.reports.pages import capitalised, render
+
+_PART = "part"
+_COLOURS = {PRIMARY: COLOURS[0], _PART: "#6b7785", BASELINE: COLOURS[1]}
+_PANELS_A_ROW = 3
+_REASONS_SHOWN = 5
+
+
+def interval_plot(summaries: Sequence[Summary]) -> Plot | None:
+    """A panel for each contrast, with the primary, its blocks and the baselines; None if nobody was scored."""
+    rows = [(summary.contrast.name, *row) for summary in summaries if summary.primary for row in _intervals(summary)]
+    data = pd.DataFrame(rows, columns=["contrast", "model", "kind", "auc", "auc_low", "auc_high"]).dropna(subset="auc")
+    if data.empty:
+        return None
+    panels = [(name, rows_of(own)) for name, own in data.groupby("contrast", sort=False)]
+    in_order = data.sort_values("kind", key=lambda kinds: kinds.map(list(_COLOURS).index), kind="stable")
+    svg = render(
+        "intervals.svg",
+        panels=panels,
+        across=min(len(panels), _PANELS_A_ROW),
+        models=in_order.model.unique().tolist(),
+        lowest=0.4 if data.auc_low.min() >= 0.4 else 0,
+        colours=_COLOURS,
+    )
+    return Plot(svg.encode(errors="replace"), data)
+
+
+def _intervals(summary: Summary) -> list[tuple[str, str, float, float, float]]:
+    primary, *others = summary.rows("results")
+    named = [(f"The model: {features_in_words(primary['features'])}", PRIMARY, primary, "auc")]
+    if primary["adjusted_for"]:
+        named.append(("The model, adjusted for covariates", PRIMARY, primary, "auc_adjusted"))
+    blocks = [row for row in summary.rows("blocks") if not row["block"].startswith(HIPPOCAMPUS)]
+    if len(summary.rows("blocks")) > 1:
+        named += [(row["title"], _PART, row, "auc") for row in blocks]
+    for row in others:
+        name = features_in_words(row["features"])
+        if row["features"] == primary["features"]:
+            name = pipeline_in_words(f"{row['features']} / {row['selector']} / {row['classifier']}")
+        if row["role"] not in (EXPLORATORY, "modality"):
+            named.append((name, BASELINE, row, "auc"))
+    return [
+        (capitalised(name), kind, row[auc], row[f"{auc}_low"], row[f"{auc}_high"]) for name, kind, row, auc in named
+    ]
+
+
+def flow_diagram(exclusions: pd.DataFrame, n_listed: int, n_included: int, summaries: Sequence[Summary]) -> Plot:
+    """From the people listed to those in each contrast. `exclusions` is exclusions.tsv."""
+    causes = Counter(map(_cause, exclusions.reason[exclusions.scope == EVERYTHING]))
+    left_out = causes.most_common(_REASONS_SHOWN)
+    if others := n_listed - n_included - sum(count for _, count in left_out):
+        left_out.append(("Other reasons", others))
+    analysed = [(" against ".join(own.contrast.classes), own.primary["n"]) for own in summaries if own.primary]
+    rows = [("listed", None, n_listed), *(("left out", *cause) for cause in left_out), ("usable", None, n_included)]
+    data = pd.DataFrame([*rows, *(("analysed", *own) for own in analysed)], columns=["stage", "detail", "n"])
+    lines = [line for cause, n in left_out for line in textwrap.wrap(f"{cause}: {n}", 44, subsequent_indent="\u00a0 ")]
+    svg = render("flow.svg", n_listed=n_listed, n_included=n_included, reasons=lines, analysed=analysed)
+    return Plot(svg.encode(errors="replace"), data)
+
+
+def _cause(reason: str) -> str:
+    """A reason's first clause, without the names and figures that differ between people."""
+    clause = re.split(r": |\. |\.$| \(", re.sub(r"^sub-\S+: ", "", reason))[0]
+    return textwrap.shorten(re.sub(r"sub-\w+|(?<![\w.])\d[\d.]*", "…", clause), 110, placeholder=" …")
