@@ -66,10 +66,18 @@ class StoredResults:
             if not covered and scans and (entry.session or entry.modality) and entry in given:
                 has = listed(f"{modality} {scan.session}".strip() for modality, scan, _ in scans)
                 raise DataError(f"{entry.where}: sub-{entry.person} has no such scan, only {has}. Correct the row.")
+            if entry.run and entry in given and _lacks_the_run(entry, [scans[row] for row in covered]):
+                raise DataError(f"{entry.where}: sub-{entry.person} has no run {entry.run}. Correct the row.")
             for row in covered:
                 if not entry.run or _takes_every_run(entry, scans[row].scan):
                     scans[row] = scans[row]._replace(fault=entry.in_words)
         return replace(self, scans=scans)
+
+
+def _lacks_the_run(entry: Entry, scans: Sequence[CheckedScan]) -> bool:
+    """A run that the participant level took out is named in its record's exclusions."""
+    names = [name for _, scan, _ in scans for name in (*scan.record.outputs, *scan.record.exclusions)]
+    return not all(fault for _, _, fault in scans) and not any(map(entry.names_run, names))
 
 
 def _takes_every_run(entry: Entry, scan: StoredScan) -> bool:

@@ -42,7 +42,8 @@ def shift_of_bold(volume: Array, mask: Array, grid: Grid, space: str) -> float:
 
     The outline is the image's own, not the mask's, which can be right where the image is not.
     """
-    is_brain = np.nan_to_num(volume) > 0.4 * np.nanmedian(volume[mask])
+    volume = np.nan_to_num(volume)
+    is_brain = volume > 0.4 * np.median(volume[mask])
     coarse = COARSE_GRID.moved(between(ATLAS_SPACE, space)).resample(is_brain.astype(np.float32), grid)
     return _shift(_edges(coarse), _template_outline())
 
