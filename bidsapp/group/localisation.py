@@ -78,8 +78,14 @@ def _region_plot(regions: pd.DataFrame, atlas: Atlas) -> Plot:
     """Activations take the sign of their direction, where the features have one."""
     signed = np.copysign(regions.activation, regions.direction.fillna(1)).to_numpy()
     label = "Link to the score" if regions.direction.notna().any() else "Link to the score (no sign)"
-    svg = brains.region_slices(atlas.paint(signed, COMMON_GRID, ATLAS_SPACE), signed, label)
+    svg = brains.region_slices(paint_signed(atlas, signed), signed, label)
     return Plot(svg, regions[["region", "name"]].assign(link=signed))
+
+
+def paint_signed(atlas: Atlas, by_region: Array) -> Array:
+    """A volume on the common grid. Where regions overlap, the value that is largest in size wins."""
+    above, below = (atlas.paint((sign * by_region).clip(0), COMMON_GRID, ATLAS_SPACE) for sign in (1, -1))
+    return np.where(above >= below, above, -below)
 
 
 def _connectome_plot(pattern: Array, regions: Array, atlas: Atlas) -> Plot:

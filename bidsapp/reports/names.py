@@ -1,5 +1,8 @@
 """Pipelines' names as people say them."""
 
+from collections.abc import Iterable
+
+from bidsapp.errors import in_words
 from bidsapp.features.family import block_title
 from bidsapp.registry import (
     ANATOMY,
@@ -34,6 +37,11 @@ def features_in_words(features: str) -> str:
     family, _, variant = features.partition(":")
     title = block_title(features).strip()
     return title if variant in title or family == HIPPOCAMPUS else f"{title}, {variant}"
+
+
+def blocks_in_words(blocks: Iterable[str]) -> str:
+    """Such as "connectivity and grey-matter voxels"."""
+    return in_words(dict.fromkeys(map(block_title, blocks)))
 
 
 def method_in_words(selector: str, classifier: str) -> str:

@@ -1,13 +1,13 @@
 """The two figures of a whole result: all AUCs side by side, and the flow of people."""
 
 import re
-import textwrap
 from collections import Counter
 from collections.abc import Sequence
 
 import pandas as pd
 
 from bidsapp.evaluation.study import BASELINE, EXPLORATORY, PRIMARY
+from bidsapp.phenotypes.excluded import BY_THE_USER
 from bidsapp.phenotypes.targets import EVERYTHING
 from bidsapp.registry import HIPPOCAMPUS
 from bidsapp.reports.contents import Summary, rows_of
@@ -18,7 +18,21 @@ from bidsapp.reports.pages import capitalised, render
 _PART = "part"
 _COLOURS = {PRIMARY: COLOURS[0], _PART: "#6b7785", BASELINE: COLOURS[1]}
 _PANELS_A_ROW = 3
-_REASONS_SHOWN = 5
+_OTHER = "Other reasons"
+# The first that fits counts. exclusions.tsv has each person's own.
+_CAUSES = {
+    "By the analyst": BY_THE_USER,
+    "The same person again": "the same person",
+    "Too short a follow-up": "^Short follow-up",
+    "A gap in the follow-up": "^A gap across",
+    "Reverted, or got another diagnosis": "^Reversion|^Another diagnosis",
+    "Not in the classes compared": "with the diagnosis|in no contrast|in none of",
+    "No diagnosis at a usable scan": "usable scans and a diagnosis|no usable scan from the first",
+    "No scan": "has no result|No row",
+    "Head motion": "[Mm]otion",
+    "Too little data": "too few|are needed",
+    "A faulty image or registration": "template|no signal|is noise|grey-matter map (is|has|lacks)",
+}
 
 
 def interval_plot(summaries: Sequence[Summary]) -> Plot | None:
@@ -47,7 +61,10 @@ def _intervals(summary: Summary) -> list[tuple[str, str, float, float, float]]:
         named.append(("The model, adjusted for covariates", PRIMARY, primary, "auc_adjusted"))
     blocks = [row for row in summary.rows("blocks") if not row["block"].startswith(HIPPOCAMPUS)]
     if len(summary.rows("blocks")) > 1:
-        named += [(row["title"], _PART, row, "auc") for row in blocks]
+        titles = Counter(row["title"] for row in blocks)
+        for row in blocks:
+            title = row["title"] if titles[row["title"]] == 1 else features_in_words(row["block"])
+            named.append((title, _PART, row, "auc"))
     for row in others:
         name = features_in_words(row["features"])
         if row["features"] == primary["features"]:
@@ -62,18 +79,17 @@ def _intervals(summary: Summary) -> list[tuple[str, str, float, float, float]]:
 def flow_diagram(exclusions: pd.DataFrame, n_listed: int, n_included: int, summaries: Sequence[Summary]) -> Plot:
     """From the people listed to those in each contrast. `exclusions` is exclusions.tsv."""
     causes = Counter(map(_cause, exclusions.reason[exclusions.scope == EVERYTHING]))
-    left_out = causes.most_common(_REASONS_SHOWN)
+    left_out = [(cause, count) for cause, count in causes.most_common() if cause != _OTHER]
     if others := n_listed - n_included - sum(count for _, count in left_out):
-        left_out.append(("Other reasons", others))
+        left_out.append((_OTHER, others))
     analysed = [(" against ".join(own.contrast.classes), own.primary["n"]) for own in summaries if own.primary]
     rows = [("listed", None, n_listed), *(("left out", *cause) for cause in left_out), ("usable", None, n_included)]
     data = pd.DataFrame([*rows, *(("analysed", *own) for own in analysed)], columns=["stage", "detail", "n"])
-    lines = [line for cause, n in left_out for line in textwrap.wrap(f"{cause}: {n}", 44, subsequent_indent="\u00a0 ")]
+    lines = [f"{cause}: {n}" for cause, n in left_out]
     svg = render("flow.svg", n_listed=n_listed, n_included=n_included, reasons=lines, analysed=analysed)
     return Plot(svg.encode(errors="replace"), data)
 
 
 def _cause(reason: str) -> str:
-    """A reason's first clause, without the names and figures that differ between people."""
-    clause = re.split(r": |\. |\.$| \(", re.sub(r"^sub-\S+: ", "", reason))[0]
-    return textwrap.shorten(re.sub(r"sub-\w+|(?<![\w.])\d[\d.]*", "…", clause), 110, placeholder=" …")
+    """A reason's kind, without the names and figures that differ between people."""
+    return next((cause for cause, words in _CAUSES.items() if re.search(words, reason)), _OTHER)

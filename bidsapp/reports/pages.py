@@ -9,7 +9,7 @@ import jinja2
 
 from bidsapp import __version__
 from bidsapp.phenotypes.covariates import titles_of
-from bidsapp.reports.names import features_in_words, method_in_words, pipeline_in_words
+from bidsapp.reports.names import blocks_in_words, features_in_words, method_in_words, pipeline_in_words
 
 
 def number(value: Any, digits: int = 2) -> str:
@@ -47,7 +47,7 @@ def _environment() -> jinja2.Environment:
     )
     environment.filters |= {"number": number, "p_value": p_value, "address": address, "covariates": _covariates}
     environment.filters |= {"capitalised": capitalised, "percent": percent}
-    environment.filters |= {"features": features_in_words, "pipeline": pipeline_in_words}
+    environment.filters |= {"blocks": blocks_in_words, "features": features_in_words, "pipeline": pipeline_in_words}
     environment.globals["method"] = method_in_words
     environment.tests["known"] = _is_known
     environment.globals["version"] = __version__

@@ -11,9 +11,11 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score, roc_curve
 
 from benchmarks.quality import FAULTS, plant
+from bidsapp.atlases.builtin import built_in
 from bidsapp.atlases.plain_names import plain_name
 from bidsapp.evaluation.outliers import connectome_likeness, motion_link, outliers
 from bidsapp.evaluation.roc import pooled_roc
+from bidsapp.group.localisation import paint_signed
 from bidsapp.reports.table_one import table_one
 from tests.support import QUICK, SHARED, elmwave, needs_shared, one, rewrite_image, rewrite_table, table, write_series
 
@@ -130,6 +132,12 @@ def test_the_pooled_roc_is_scikit_learns_and_its_band_holds_the_truth(rng):
     assert curve.sensitivity.mean() == pytest.approx(roc_auc_score(y, scores), abs=0.01)
     truth = pd.Series(stats.norm.cdf(1 + stats.norm.ppf(curve.false_positive_rate)))
     assert truth.between(curve.sensitivity_low, curve.sensitivity_high)[1:90].mean() > 0.8
+
+
+def test_a_region_that_is_lower_is_painted_below_zero():
+    atlas = built_in("Networks32")
+    painted = paint_signed(atlas, np.array([-0.5, 0.25, *[0] * 30]))
+    assert set(np.unique(painted)) == {-0.5, 0, 0.25}
 
 
 def test_table_one_has_shares_unknowns_and_folded_sites():
