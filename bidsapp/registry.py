@@ -63,12 +63,6 @@ def modality_in(datatype: str) -> Modality:
     return next(modality for modality in MODALITIES if modality.datatype == datatype)
 
 
-def modality_named(name: str) -> Modality:
-    """A registered one, or else that of a table."""
-    by_name = {modality.name: modality for modality in MODALITIES}
-    return by_name.get(name) or table_modality(name.partition(":")[2])
-
-
 def table_modality(stem: str) -> Modality:
     """That of one file of --measures. Each is a modality of its own, since each covers other people."""
     return Modality(f"{TABLE}:{stem}", "", (), TABLE, is_anatomy=True, loader="")

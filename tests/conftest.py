@@ -18,6 +18,11 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest test starts first, so that the other worker is not left idle at the end."""
+    items.sort(key=lambda item: item.name != "test_the_walkthrough_runs")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _one_thread():
     from threadpoolctl import threadpool_limits

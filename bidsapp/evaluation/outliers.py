@@ -20,13 +20,15 @@ class Check(NamedTuple):
     unit: str
     worse: int  # 1 if high is worse, −1 if low is, 0 if both are
     least_sd: float  # so that a trifle does not stand out in a cohort that hardly varies
+    least_share: float = 0  # the same, as a share of the typical value
 
 
 CHECKS = {
     "motion": Check("mean framewise displacement", " mm", 1, 0.08),
     "volumes_lost": Check("share of volumes censored", "", 1, 0.1),
     "regions_missing": Check("share of regions missing", "", 1, 0.03),
-    "connectome_likeness": Check("correlation with the cohort's connectome", "", -1, 0.06),
+    # Disease moves this too, but does not halve it.
+    "connectome_likeness": Check("correlation with the cohort's connectome", "", -1, 0.06, 0.5 / ROBUST_SDS),
     "shift": Check("distance from the template", " mm", 1, 0.7),
     "likeness": Check("likeness to the template's folds", "", -1, 0.03),
     "missing_ml": Check("grey matter that is absent in one piece", " mL", 1, 1.5),
@@ -46,7 +48,7 @@ def outliers(measures: pd.DataFrame, sites: pd.Series) -> pd.DataFrame:
             continue
         typical = _typical(values, sites)
         sd = max(stats.median_abs_deviation((values - typical).dropna(), scale="normal"), check.least_sd)
-        deviations = (values - typical) / sd
+        deviations = (values - typical) / np.maximum(sd, check.least_share * typical)
         badness = deviations * check.worse if check.worse else deviations.abs()
         distances = np.fmax(distances, badness)
         for row in badness.index[badness > ROBUST_SDS]:

@@ -19,10 +19,10 @@ from bidsapp.io.names import labels_in
 from bidsapp.phenotypes.conversion import ConversionTarget, check_outcomes
 from bidsapp.phenotypes.excluded import Entry, entries_of, read_entries
 from bidsapp.phenotypes.tables import Phenotypes
-from bidsapp.phenotypes.targets import EVERYTHING, Exclusion
+from bidsapp.phenotypes.targets import Exclusion
 from bidsapp.readers.measures import MeasureFile
 from bidsapp.readers.runs import REST
-from bidsapp.registry import FMRI, FREESURFER, modality_named
+from bidsapp.registry import FMRI, FREESURFER
 from bidsapp.settings import MAX_PEOPLE, GroupSettings
 
 
@@ -74,17 +74,21 @@ def read_holdings(settings: GroupSettings, model_columns: ModelColumns | None = 
             table.add_to(own, label, [*settings.session_label, *phenotypes.sessions(label), *own.sessions])
         entries = entries_of(label, given.get(label, []), out)
         results[label] = own.excluding(entries, given.get(label, []))
-        exclusions += [*map(_as_exclusion, entries), *_not_in_the_study(out, label, phenotypes)]
+        exclusions += [*_recorded(entries, own), *_not_in_the_study(out, label, phenotypes)]
     return Holdings(results, phenotypes, account_of(tables), exclusions)
 
 
-def _as_exclusion(entry: Entry) -> Exclusion:
-    """A person is out. A narrower entry has taken its scans out already, and is only recorded."""
-    parts = [entry.modality, f"visit {entry.session}" if entry.session else "", f"run {entry.run}" if entry.run else ""]
-    is_recorded_with_the_modality = entry.modality and not entry.session and not entry.run
-    if is_recorded_with_the_modality:
-        return Exclusion(entry.person, entry.in_words, modality_named(entry.modality))
-    return Exclusion(entry.person, entry.in_words, ", ".join(filter(None, parts)) or EVERYTHING)
+def _recorded(entries: Sequence[Entry], results: StoredResults) -> list[Exclusion]:
+    """A whole person is out. A visit or run has been taken out already; a modality is recorded with its fault."""
+    exclusions = []
+    for entry in entries:
+        visit, run = entry.session and f"visit {entry.session}", entry.run and f"run {entry.run}"
+        if (visit or run) and results.is_touched_by(entry):
+            scope = ", ".join(filter(None, [entry.modality, visit, run]))
+            exclusions.append(Exclusion(entry.person, entry.in_words, scope))
+        elif not (visit or run or entry.modality):
+            exclusions.append(Exclusion(entry.person, entry.in_words))
+    return exclusions
 
 
 def include(

@@ -30,7 +30,7 @@ from bidsapp.io import records
 from bidsapp.io.files import write_if_changed
 from bidsapp.io.results import QUALITY_PAGE, table_files
 from bidsapp.phenotypes.covariates import DECLARED
-from bidsapp.phenotypes.identifiers import adni_site, session_id
+from bidsapp.phenotypes.identifiers import BY_DATE, adni_site, session_id
 from bidsapp.phenotypes.tables import Phenotypes, Visit, category
 from bidsapp.phenotypes.targets import Target
 from bidsapp.registry import FMRI, GREY_MATTER
@@ -39,7 +39,7 @@ from bidsapp.settings import GroupSettings
 
 log = logging.getLogger("elmwave")
 _MEASURES = [*CHECKS, "coupling", "volumes_kept", "grey_matter_ml"]
-_COLUMNS = ["participant_id", "session_id", "modality", "status", "reason", *_MEASURES, "site", "diagnosis"]
+_COLUMNS = ["participant_id", "session_id", "modality", "status", "reason", *_MEASURES, "site", "diagnosis", "date"]
 _MOST_EDGES = 5_000  # an even sample of a large atlas's edges says the same
 
 
@@ -82,6 +82,7 @@ def _measured(results: Mapping[str, StoredResults], phenotypes: Phenotypes, sett
                 "session_id": session_id(scan.session),
                 "modality": modality.name,
                 "reason": fault,
+                "date": scan.session.removeprefix(BY_DATE) if scan.session.startswith(BY_DATE) else None,
                 "site": _site(visit, phenotypes, site_columns) or adni_site(label) or None,
                 "diagnosis": targets.diagnoses.spelling(_diagnosis(target, scan.session)) or None,
             }

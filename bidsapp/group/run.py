@@ -7,7 +7,7 @@ import joblib
 import pandas as pd
 
 from bidsapp import __version__
-from bidsapp.errors import UsageError
+from bidsapp.errors import UsageError, WriteError
 from bidsapp.group.analyses import diagnoses_in
 from bidsapp.group.covariate_sources import CovariateOptions
 from bidsapp.group.covariates import account_in_words
@@ -26,10 +26,11 @@ from bidsapp.group.rescans import remember_people
 from bidsapp.group.saved_model import SavedModel, load_model
 from bidsapp.group.summary import summarise_all
 from bidsapp.io.records import check_output_dir, upstream_of
-from bidsapp.io.results import QUALITY_PAGE, REPORT, ResultFolder, locked_folder, result_folder
+from bidsapp.io.results import QUALITY_PAGE, REPORT, ResultFolder, holds_a_result, locked_folder, result_folder
 from bidsapp.phenotypes.excluded import BY_THE_USER
+from bidsapp.registry import FMRI
 from bidsapp.reports.methods import Screening, describe_application, describe_study, preparation_notes
-from bidsapp.settings import GroupSettings
+from bidsapp.settings import GroupSettings, Quality
 
 log = logging.getLogger("elmwave")
 
@@ -51,6 +52,8 @@ def run(settings: GroupSettings) -> Path:
 def _check_quality(settings: GroupSettings) -> Path:
     holdings = read_holdings(settings)
     with locked_folder(settings.output_dir, settings.name) as folder:
+        if holds_a_result(folder) and not settings.overwrite:
+            raise WriteError(f"{folder} holds a result, with its own qc.html. Give this check another --name.")
         write_quality(folder, holdings.results, holdings.phenotypes, settings)
     return folder / QUALITY_PAGE
 
@@ -108,6 +111,10 @@ def _screening(inclusion: Inclusion, settings: GroupSettings) -> Screening:
     for person in inclusion.people:
         for scan in person.scans.values():
             limits |= scan.record.request.get("quality", {})
+    functional = [person.scans[FMRI] for person in inclusion.people if FMRI in person.scans]
+    own_limit = settings.config.quality.max_mean_fd
+    if own_limit != Quality().max_mean_fd and not any("motion" in scan.record.measures for scan in functional):
+        limits["max_mean_fd"] = own_limit  # the group level applied it to the tables' motion
     by_user = {exclusion.person for exclusion in inclusion.exclusions if BY_THE_USER in exclusion.reason}
     upstream = upstream_of(settings.output_dir)
     return Screening(upstream, limits, inclusion.n_listed, len(inclusion.people), len(by_user), inclusion.conversion)

@@ -10,7 +10,7 @@ from bidsapp.errors import DataError, listed
 from bidsapp.group.people import StoredScan
 from bidsapp.io import records
 from bidsapp.phenotypes.covariates import DECLARED
-from bidsapp.phenotypes.excluded import Entry
+from bidsapp.phenotypes.excluded import BY_THE_USER, Entry
 from bidsapp.phenotypes.tables import Phenotypes, Visit
 from bidsapp.registry import FMRI, Modality, modality_in
 from bidsapp.settings import Quality
@@ -48,13 +48,18 @@ class StoredResults:
 
     @property
     def failed(self) -> dict[str, str]:
-        """By session, why a scan could not even be processed."""
-        return {scan.session: fault for _, scan, fault in self.scans if fault and scan.session and scan.record.failed}
+        """By session, why a scan could not even be processed, unless the user has given it up."""
+        faults = {scan.session: fault for _, scan, fault in self.scans if fault and scan.session and scan.record.failed}
+        return {session: fault for session, fault in faults.items() if not fault.startswith(BY_THE_USER)}
 
     @property
     def fingerprints(self) -> tuple[str, ...]:
         """Of the scans of all visits."""
         return tuple(fingerprint for _, scan, _ in self.scans for fingerprint in scan.record.fingerprints)
+
+    def is_touched_by(self, entry: Entry) -> bool:
+        """Whether the entry concerns any of the scans."""
+        return any(entry.covers(modality.name, scan.sessions) for modality, scan, _ in self.scans)
 
     def excluding(self, entries: Sequence[Entry], given: Sequence[Entry]) -> "StoredResults":
         """With the user's reasons as faults. One of those `given` now that fits no scan is refused."""

@@ -17,7 +17,6 @@ from bidsapp.io.records import provenance
 from bidsapp.io.tsv import table_bytes
 
 SETTINGS, REPORT, QUALITY_PAGE = "settings.json", "report.html", "qc.html"
-_QUALITY_FILES = {QUALITY_PAGE, "qc.tsv", "qc.json"}  # they describe the scans, so every run brings them up to date
 # Each table's description, and the columns that it has even when it has no rows.
 _PIPELINE = ["contrast", "features", "selector", "classifier"]
 _METRICS = ["accuracy", "balanced_accuracy", "sensitivity", "specificity", "f1", "auc"]
@@ -134,6 +133,11 @@ class ResultFolder:
                 self._replaced.rename(self.final)
 
 
+def holds_a_result(folder: Path) -> bool:
+    """Quality control alone is none, and neither are the user's own files, which are kept."""
+    return any((folder / name).exists() for name in (SETTINGS, REPORT, "results.tsv", "model"))
+
+
 @contextmanager
 def locked_folder(output_dir: Path, name: str) -> Iterator[Path]:
     """The folder group/`name`, whatever it holds."""
@@ -148,8 +152,7 @@ def result_folder(output_dir: Path, name: str, digest: str, *, overwrite: bool) 
     """The folder group/`name`, locked. Another result in it is refused unless it may be overwritten."""
     with locked_folder(output_dir, name) as final:
         folder = ResultFolder(final, final.with_name(f".{name}.work") / digest, digest)
-        holds_a_result = any(path.name not in _QUALITY_FILES for path in folder.final.glob("*"))
-        if holds_a_result and not overwrite and not folder.is_up_to_date():
+        if holds_a_result(final) and not overwrite and not folder.is_up_to_date():
             raise WriteError(
                 f"{folder.final} holds a result from other settings or data. Keep both by giving this one "
                 "another --name, or replace it with --overwrite."

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import product
@@ -40,6 +40,16 @@ class Person:
     jobs: tuple[ScanJob, ...]
     simulated: bool
     excluded: tuple[Entry, ...] = ()  # what --exclude says of them, now or in an earlier run
+
+    def refuse_unknown_visits(self, entries: Sequence[Entry], folders: Iterable[str]) -> None:
+        """A slip would otherwise be kept for good, and leave nothing out. `folders` are their sessions in the input."""
+        sessions = sorted({*folders, *(job.key.session for job in self.jobs)} - {""})
+        for entry in entries:
+            if entry.person == self.label and not entry.covers(entry.modality, sessions):
+                has = f"only {listed(sessions)}" if sessions else "nor any other"
+                raise DataError(
+                    f"{entry.where}: sub-{self.label} has no visit {entry.session}, {has}. Correct the row."
+                )
 
     def excluding(self, entries: Sequence[Entry], new: Sequence[Entry]) -> "Person":
         """With the runs that `entries` name marked in their jobs. A `new` one that names none is refused."""

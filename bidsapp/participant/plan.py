@@ -74,6 +74,9 @@ def make_plan(settings: ParticipantSettings) -> Plan:
     if settings.exclude:
         everyone = {*labels_in(source.root, "sub"), *labels_in(settings.bids_dir, "sub"), *outside_bids, *labels}
         given = read_entries(settings.exclude, everyone, refuse_unknown=not settings.participant_label)
+        if not settings.session_label:  # or else the other visits are unknown
+            for person in people:
+                person.refuse_unknown_visits(given, labels_in(source.root / f"sub-{person.label}", "ses"))
     people = [person.excluding(entries_of(person.label, given, settings.output_dir), given) for person in people]
     return Plan(source.root, f"{source.tool} {source.version}".strip(), people, absent)
 

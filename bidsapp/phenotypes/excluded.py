@@ -5,11 +5,19 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from bidsapp.errors import DataError, suggestion
+from bidsapp.errors import DataError, listed, suggestion
 from bidsapp.io.files import write_if_changed
 from bidsapp.io.tables import Table, key, read_table
 from bidsapp.io.tsv import table_bytes
-from bidsapp.phenotypes.identifiers import PERSON_COLUMNS, loose, people_of, visits_of
+from bidsapp.phenotypes.identifiers import (
+    DATE_COLUMNS,
+    DAY_COLUMNS,
+    PERSON_COLUMNS,
+    VISIT_COLUMNS,
+    loose,
+    people_of,
+    visits_of,
+)
 from bidsapp.registry import FMRI, FREESURFER, GREY_MATTER, TABLE
 
 BY_THE_USER = "Left out with --exclude"  # starts each reason
@@ -20,6 +28,7 @@ _MODALITIES = {
 }
 _ALL_OF_T1W = ("t1", "t1w", "anatomy")
 _COLUMNS = ["participant_id", "session_id", "modality", "run", "reason"]
+_MODALITY, _RUN, _REASON = ("modality", "datatype"), ("run", "run_id"), ("reason", "comment", "note", "notes")
 
 
 @dataclass(frozen=True)
@@ -58,21 +67,38 @@ def _entities(name: str) -> dict[str, str]:
 def read_entries(path: Path, known: Collection[str], *, refuse_unknown: bool = True) -> list[Entry]:
     """`known` are the labels of everyone in the study. A row of nobody's is refused, since it may be a slip."""
     table = _read(path)
+    has_status = bool(table.find("status"))  # as a copy of qc.tsv has
+    if not has_status:
+        _refuse_other_columns(table)
     people = people_of(table, known)
-    sessions = visits_of(table, people, tuple)
+    sessions = visits_of(table, people, tuple, are_scans=True)
     entries = []
     for row, (person, session) in enumerate(zip(people, sessions)):
         where = f"{path}, line {table.lines[row]}"
-        if _text(table, row, "status").casefold() == "pass":  # so that an edited qc.tsv will do
+        status = _text(table, row, "status").casefold()
+        if has_status and status not in ("pass", "review", "fail"):
+            raise DataError(f"{where}: the status is '{status}'. Write fail to leave it out, or else pass or review.")
+        if has_status and status != "fail":
             continue
         if refuse_unknown and person not in known:
             raise DataError(f"{where}: the study has nobody called '{person}'. Correct the row, or remove it.")
-        entry = Entry(person, session, "", _text(table, row, "run", "run_id"), _text(table, row, "reason"), where)
-        modalities = _modalities(_text(table, row, "modality", "datatype"), where)
+        entry = Entry(person, session, "", _text(table, row, *_RUN), _text(table, row, *_REASON), where)
+        modalities = _modalities(_text(table, row, *_MODALITY), where)
         if entry.run and modalities not in ([""], [FMRI.name]):
             raise DataError(f"{where}: only fMRI has runs to leave out. Empty the run, or correct the modality.")
         entries += [replace(entry, modality=modality) for modality in ([FMRI.name] if entry.run else modalities)]
     return entries
+
+
+def _refuse_other_columns(table: Table) -> None:
+    """One that was meant to narrow a row, and is passed over, would leave out too much."""
+    understood = table.find(*PERSON_COLUMNS, *VISIT_COLUMNS, *DATE_COLUMNS, *DAY_COLUMNS, *_MODALITY, *_RUN, *_REASON)
+    others = [name for column, name in enumerate(table.columns) if column not in understood and table.is_filled(column)]
+    if others:
+        raise DataError(
+            f"{table.path}: every row is left out, and the columns {listed(others)} would be passed over. "
+            f"Remove them, or rename them to one of {listed(_COLUMNS)}."
+        )
 
 
 def _read(path: Path) -> Table:

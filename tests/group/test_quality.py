@@ -79,6 +79,15 @@ def test_the_users_reasons_reach_the_tables_and_stay_text(toy, capsys):
     flow = table(toy.out / "group/main/figures/flow.tsv")
     assert flow.groupby("stage").n.sum().to_dict() == {"listed": 24, "left out": 2, "usable": 22, "analysed": 22}
 
+    assert elmwave(toy.bids, toy.out, "group", "--qc-only") != 0  # it would contradict the result beside it
+
+    listing.write_text(f"participant_id,status\n{first},review\n{second},fail\n")
+    assert elmwave(toy.bids, toy.out, "group", "--qc-only", "--exclude", listing, "--name", "again") == 0
+    assert table(toy.out / "group/again/qc.tsv").query("status == 'fail'").participant_id.tolist() == [second]
+    listing.write_text(f"participant_id,exclude\n{first},no\n")
+    assert elmwave(toy.bids, toy.out, "group", "--qc-only", "--exclude", listing) == 65
+    listing.write_text(f"participant_id,session_id\n{first},M00\n")
+    assert elmwave(toy.bids, toy.out, "participant", "--exclude", listing) == 65
     listing.write_text("participant_id\nsub-nobody\n")
     assert elmwave(toy.bids, toy.out, "group", "--qc-only", "--exclude", listing) == 65
     assert "line 2: the study has nobody called 'nobody'" in capsys.readouterr().err
@@ -112,6 +121,12 @@ def test_outliers_are_judged_at_their_own_site_and_on_the_bad_side_only(rng):
     likeness[[0, 1]] = 0.62, 0.99
     measures = pd.DataFrame({"likeness": likeness, "grey_matter_ml": [100] + [600] * 71})
     assert outliers(measures, sites).query("reason != ''").index.tolist() == [0]
+
+
+def test_a_class_with_another_connectome_is_no_outlier_but_noise_is(rng):
+    likeness = [0.02, *rng.normal(0.55, 0.02, 10), *rng.normal(0.9, 0.02, 30)]
+    found = outliers(pd.DataFrame({"connectome_likeness": likeness}), pd.Series([""] * 41))
+    assert found.query("reason != ''").index.tolist() == [0]
 
 
 def test_likeness_and_the_link_to_motion_are_pearsons(rng):
