@@ -9,6 +9,7 @@ import pandas as pd
 from bidsapp.evaluation.cohort import Cohort
 from bidsapp.group.export import exported_files
 from bidsapp.group.people import Inclusion
+from bidsapp.group.quality import write_quality
 from bidsapp.group.saved_model import SavedModel
 from bidsapp.io.results import REPORT, ResultFolder, file_safe, stacked, table_files
 from bidsapp.io.tsv import table_bytes
@@ -80,6 +81,7 @@ def publish(folder: ResultFolder, outputs: Outputs, settings: GroupSettings) -> 
     if outputs.model:
         files |= {f"model/{name}": content for name, content in outputs.model.files().items()}
     folder.publish({**files, **(exported_files(outputs.cohort) if settings.export else {})}, about)
+    write_quality(folder.final, inclusion.results, inclusion.phenotypes, settings)
     for line in [*outputs.notes, *map(headline, outputs.summaries)]:
         log.info("%s", line)
 

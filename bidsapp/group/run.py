@@ -76,7 +76,8 @@ def _train(settings: GroupSettings) -> Path:
             methods = describe_study(study, summaries, _screening(inclusion, settings))
             outputs = Outputs(summaries, methods, notes, covariates, inclusion, study.cohort, people, saved)
             publish(folder, outputs, settings)
-        write_quality(folder.final, inclusion.results, inclusion.phenotypes, settings)
+        else:
+            write_quality(folder.final, inclusion.results, inclusion.phenotypes, settings)
     return folder.final / REPORT
 
 
@@ -102,7 +103,8 @@ def _apply(settings: GroupSettings, model_dir: Path) -> Path:
             )
             outputs = Outputs(summaries, methods, notes, new.covariates, new.inclusion, new.cohort, new.people)
             publish(folder, outputs, settings)
-        write_quality(folder.final, inclusion.results, inclusion.phenotypes, settings)
+        else:
+            write_quality(folder.final, inclusion.results, inclusion.phenotypes, settings)
     return folder.final / REPORT
 
 
