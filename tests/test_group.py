@@ -172,9 +172,7 @@ def test_where_only_site_differs_it_explains_the_score_and_harmonising_gives_cha
     study = processed(tmp_path, people)
     plain = group(study, "--classifiers", "ridge").iloc[0]
     assert plain.auc > 0.7 and plain.verdict == "explained by confounds"
-    assert (
-        "diagnosis goes with site" in (study.out / "group/main/report.html").read_text().partition('class="cards"')[0]
-    )
+    assert "diagnosis goes with site" in (study.out / "group/main/report.html").read_text().partition("<details")[0]
     for options in ["--harmonize"], ["--confounds", "site"]:
         assert group(study, "--classifiers", "ridge", *options, "--overwrite").auc[0] == pytest.approx(0.5, abs=0.1)
 
