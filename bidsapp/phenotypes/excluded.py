@@ -28,7 +28,11 @@ _MODALITIES = {
 }
 _ALL_OF_T1W = ("t1", "t1w", "anatomy")
 _COLUMNS = ["participant_id", "session_id", "modality", "run", "reason"]
-_MODALITY, _RUN, _REASON = ("modality", "datatype"), ("run", "run_id"), ("reason", "comment", "note", "notes")
+_MODALITY, _RUN, _REASON = (
+    ("modality", "datatype"),
+    ("run", "run_id"),
+    ("reason", "comment", "note", "notes", "remarks"),
+)
 
 
 @dataclass(frozen=True)
