@@ -74,7 +74,7 @@ def with_others(study, rows, what):
 @pytest.mark.parametrize("options", [{}, {"harmonize": True, "confounds": ["age"]}], ids=["plain", "adjusted"])
 @pytest.mark.parametrize("what", ["data", "labels"])
 def test_changing_test_people_changes_no_model_of_their_fold(monkeypatch, options, what):
-    study = random_study(0, **options)
+    study = random_study(0, with_learning_curve=True, **options)
     folds = study.analyses[0].assignments[5][0]
     tested = np.flatnonzero(folds == 0)
     learnt, result = everything_learnt(study, monkeypatch)
@@ -82,6 +82,10 @@ def test_changing_test_people_changes_no_model_of_their_fold(monkeypatch, option
     assert len(learnt) > 100 and learnt_again == learnt
     for title in result:
         np.testing.assert_allclose(changed[title].scores[0], result[title].scores[0], atol=1e-12)
+    primary = study.analyses[0].primary.title
+    before, after = result[primary], changed[primary]
+    np.testing.assert_allclose(after.probabilities[0], before.probabilities[0], atol=1e-12)
+    np.testing.assert_allclose(after.scores_by_size[:, 0], before.scores_by_size[:, 0], atol=1e-12)
     # The same change to one training person must show, or this test could not fail.
     control, _ = everything_learnt(with_others(study, np.flatnonzero(folds == 1)[:1], what), monkeypatch)
     assert np.mean([digest in learnt for digest in control]) < 0.3
