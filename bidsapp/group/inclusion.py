@@ -82,12 +82,13 @@ def _recorded(entries: Sequence[Entry], results: StoredResults) -> list[Exclusio
     """A whole person is out. A visit or run has been taken out already; a modality is recorded with its fault."""
     exclusions = []
     for entry in entries:
-        visit, run = entry.session and f"visit {entry.session}", entry.run and f"run {entry.run}"
-        if (visit or run) and results.is_touched_by(entry):
+        if not (entry.session or entry.run or entry.modality):
+            exclusions.append(Exclusion(entry.person, entry.in_words))
+        elif (entry.session or entry.run) and results.is_touched_by(entry):
+            visit = f"visit {entry.session}" if entry.session else ""
+            run = f"run {entry.run}" if entry.run else ""
             scope = ", ".join(filter(None, [entry.modality, visit, run]))
             exclusions.append(Exclusion(entry.person, entry.in_words, scope))
-        elif not (visit or run or entry.modality):
-            exclusions.append(Exclusion(entry.person, entry.in_words))
     return exclusions
 
 

@@ -106,6 +106,6 @@ def _pictures(summaries: list[Summary], overview: dict[str, Plot]) -> dict[str, 
             tables[f"{prefix}_table1"] = summary.table_one
     files |= {f"figures/{name}.svg": plot.svg for name, plot in plots.items()}
     tables |= {name: plot.data for name, plot in plots.items()}
-    return files | {
-        f"figures/{name}.tsv": table_bytes(own.columns, own.to_numpy(object)) for name, own in tables.items()
-    }
+    for name, table in tables.items():
+        files[f"figures/{name}.tsv"] = table_bytes(table.columns, table.to_numpy(object))
+    return files

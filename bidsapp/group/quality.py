@@ -24,7 +24,7 @@ from bidsapp.evaluation.outliers import (
 )
 from bidsapp.features.family import Layout, family_name_of
 from bidsapp.group.people import StoredScan
-from bidsapp.group.stored import CheckedScan, StoredResults
+from bidsapp.group.stored import CheckedScan, StoredResults, stated_motion
 from bidsapp.group.targets import Targets
 from bidsapp.io import records
 from bidsapp.io.files import write_if_changed
@@ -86,13 +86,13 @@ def _measured(results: Mapping[str, StoredResults], phenotypes: Phenotypes, sett
                 "site": _site(visit, phenotypes, site_columns) or adni_site(label) or None,
                 "diagnosis": targets.diagnoses.spelling(_diagnosis(target, scan.session)) or None,
             }
-            if modality == FMRI:
-                row["motion"] = _stated_motion(visit, phenotypes)
+            if modality == FMRI and (cell := stated_motion(visit, phenotypes)):
+                row["motion"] = cell.number()
             rows.append(row | scan.record.measures)
     return pd.DataFrame(rows).reindex(columns=_COLUMNS)
 
 
-# These three only describe, so a slip in a table is passed over here. The analysis reports it.
+# These two only describe, so a slip in a table is passed over here. The analysis reports it.
 def _site(visit: Visit, phenotypes: Phenotypes, columns: Sequence[str]) -> str:
     with suppress(DataError):
         if cell := phenotypes.cell(visit, "site", columns):
@@ -104,15 +104,6 @@ def _diagnosis(target: Target, session: str) -> str:
     with suppress(ElmwaveError):
         return target.label_at(session)
     return ""
-
-
-def _stated_motion(visit: Visit, phenotypes: Phenotypes) -> float:
-    motion = DECLARED["motion"]
-    with suppress(DataError):
-        cell = phenotypes.cell(visit, motion.name, motion.columns)
-        if cell and motion.valid[0] <= cell.number() <= motion.valid[1]:
-            return cell.number()
-    return math.nan
 
 
 def _edges(scans: Sequence[CheckedScan]) -> pd.DataFrame:

@@ -39,10 +39,8 @@ def run(settings: GroupSettings) -> Path:
     """Returns the report's path."""
     PipelineOptions.of(settings)  # a misspelt option is refused before anything is read
     check_output_dir(settings.output_dir, [settings.bids_dir])
-    if (
-        settings.exclude
-        and settings.exclude.resolve() == (settings.output_dir / "group" / settings.name / "qc.tsv").resolve()
-    ):
+    own_table = settings.output_dir / "group" / settings.name / "qc.tsv"
+    if settings.exclude and settings.exclude.resolve() == own_table.resolve():
         raise UsageError(f"This run would rewrite {settings.exclude}. Copy it, and give the copy to --exclude.")
     if settings.qc_only:
         return _check_quality(settings)

@@ -11,7 +11,7 @@ from bidsapp.group.people import StoredScan
 from bidsapp.io import records
 from bidsapp.phenotypes.covariates import DECLARED
 from bidsapp.phenotypes.excluded import BY_THE_USER, Entry
-from bidsapp.phenotypes.tables import Phenotypes, Visit
+from bidsapp.phenotypes.tables import Cell, Phenotypes, Visit
 from bidsapp.registry import FMRI, Modality, modality_in
 from bidsapp.settings import Quality
 
@@ -117,12 +117,20 @@ def _motion_in_table(label: str, scan: StoredScan, phenotypes: Phenotypes, limit
     """Why a series that came without its motion is over the limit by the table's; empty if it is not."""
     if "motion" in scan.record.measures:
         return ""
-    motion = DECLARED["motion"]
     if limit == Quality().max_mean_fd:  # unless --config sets it here, that of the participant level holds
         limit = scan.record.request.get("quality", {}).get("max_mean_fd", limit)
-    with suppress(DataError):  # a slip in the column is reported with the covariates
-        cell = phenotypes.cell(Visit(label, scan.session), motion.name, motion.columns)
-        if cell and limit < cell.number() <= motion.valid[1]:
-            found = f"{cell.heading} is {cell.text} mm in {cell.table.path.name}"
-            return f"Too much motion: {found}, and the limit {limit:g} mm."
+    cell = stated_motion(Visit(label, scan.session), phenotypes)
+    if cell and cell.number() > limit:
+        found = f"{cell.heading} is {cell.text} mm in {cell.table.path.name}"
+        return f"Too much motion: {found}, and the limit {limit:g} mm."
     return ""
+
+
+def stated_motion(visit: Visit, phenotypes: Phenotypes) -> Cell | None:
+    """The tables' cell with the visit's mean displacement in mm; None if there is no possible value."""
+    motion = DECLARED["motion"]
+    with suppress(DataError):  # a slip in the column is reported with the covariates
+        cell = phenotypes.cell(visit, motion.name, motion.columns)
+        if cell and motion.valid[0] <= cell.number() <= motion.valid[1]:
+            return cell
+    return None
